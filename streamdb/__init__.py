@@ -1,0 +1,1 @@
+"""A self-hosted, DynamoDB-compatible database built around its change log."""

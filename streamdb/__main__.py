@@ -1,0 +1,3 @@
+from streamdb.cli import main
+
+main()

@@ -1,0 +1,45 @@
+"""DynamoDB's and Streams' operations: a request struct in, the reply's JSON out."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, get_type_hints
+
+from streamdb.api import batches, items, queries, streams, tables
+from streamdb.api.requests import RequestDecoder
+from streamdb.api.service import Service
+
+__all__ = ["OPERATIONS", "Operation", "Service"]
+
+
+class Operation:
+    def __init__(self, run: Callable[[Service, Any], Awaitable[bytes]]) -> None:
+        self.run = run
+        self.decode = RequestDecoder(get_type_hints(run)["request"]).decode
+
+
+def _by_target(prefix: str, *functions: Callable[[Service, Any], Awaitable[bytes]]) -> dict[bytes, Operation]:
+    return {f"{prefix}.{run.__name__.title().replace('_', '')}".encode(): Operation(run) for run in functions}
+
+
+OPERATIONS = _by_target(
+    "DynamoDB_20120810",
+    tables.create_table,
+    tables.describe_table,
+    tables.update_table,
+    tables.delete_table,
+    tables.list_tables,
+    items.get_item,
+    items.put_item,
+    items.update_item,
+    items.delete_item,
+    queries.query,
+    queries.scan,
+    batches.batch_get_item,
+    batches.batch_write_item,
+) | _by_target(
+    "DynamoDBStreams_20120810",
+    streams.list_streams,
+    streams.describe_stream,
+    streams.get_shard_iterator,
+    streams.get_records,
+)
+"""By the value of the `X-Amz-Target` header."""

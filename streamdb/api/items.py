@@ -1,0 +1,155 @@
+"""GetItem, PutItem, UpdateItem and DeleteItem."""
+
+from typing import Literal
+
+from streamdb import capacity
+from streamdb.api import replies
+from streamdb.api.requests import Attributes, CapacityReport, CollectionReport, Shape, TableName
+from streamdb.api.service import Service
+from streamdb.engine.table import Outcome
+from streamdb.engine.writes import Edit, Guard, image_of
+from streamdb.expressions import Expressions, Projection, Update, prepare
+from streamdb.model.errors import ConditionFailed, Invalid, invalid_parameter
+from streamdb.model.values import decode_item, normalise_item
+from streamdb.storage.records import ItemRecord, item_json, item_size
+
+
+class Projecting(Shape, kw_only=True):
+    """The members that every read has."""
+
+    consistent_read: bool | None = None
+    """Every read is consistent. This only decides the capacity that is reported."""
+    projection_expression: str | None = None
+    expression_attribute_names: dict[str, str] | None = None
+
+    def projection(self) -> Projection | None:
+        if self.projection_expression is None and self.expression_attribute_names is None:
+            return None
+        texts = (("ProjectionExpression", self.projection_expression),)
+        return prepare(texts, self.expression_attribute_names).projection
+
+
+class GetItem(Projecting, kw_only=True):
+    table_name: TableName
+    key: Attributes
+    return_consumed_capacity: CapacityReport | None = None
+
+
+class _Writing(Shape, kw_only=True):
+    table_name: TableName
+    return_values: Literal["ALL_NEW", "UPDATED_OLD", "ALL_OLD", "NONE", "UPDATED_NEW"] | None = None
+    return_consumed_capacity: CapacityReport | None = None
+    return_item_collection_metrics: CollectionReport | None = None
+    return_values_on_condition_check_failure: Literal["ALL_OLD", "NONE"] | None = None
+    condition_expression: str | None = None
+    expression_attribute_names: dict[str, str] | None = None
+    expression_attribute_values: Attributes | None = None
+
+
+class PutItem(_Writing, kw_only=True):
+    item: Attributes
+
+
+class DeleteItem(_Writing, kw_only=True):
+    key: Attributes
+
+
+class UpdateItem(_Writing, kw_only=True):
+    key: Attributes
+    update_expression: str | None = None
+
+
+async def get_item(service: Service, request: GetItem) -> bytes:
+    normalise_item(request.key)
+    projection = request.projection()
+    table = await service.catalog.table(request.table_name)
+    record = await table.get(table.item_keys.encode(request.key))
+    reply = b"{}" if record is None else b'{"Item":%b}' % replies.projected_json(record, projection)
+    if request.return_consumed_capacity in replies.REPORTED:
+        units = capacity.read_units(item_size(record), request.consistent_read)
+        return replies.with_capacity(reply, request.return_consumed_capacity, request.table_name, units)
+    return reply
+
+
+async def put_item(service: Service, request: PutItem) -> bytes:
+    image = image_of(request.item)
+    guard = _replacement_guard(request)
+    table = await service.catalog.table(request.table_name)
+    return _reply(request, await table.write(table.put_of(request.item, image, guard)))
+
+
+async def delete_item(service: Service, request: DeleteItem) -> bytes:
+    normalise_item(request.key)
+    guard = _replacement_guard(request)
+    table = await service.catalog.table(request.table_name)
+    return _reply(request, await table.write(table.delete_of(request.key, guard)))
+
+
+async def update_item(service: Service, request: UpdateItem) -> bytes:
+    key, values = request.key, request.expression_attribute_values
+    normalise_item(key)
+    texts = (
+        ("UpdateExpression", request.update_expression),
+        ("ConditionExpression", request.condition_expression),
+    )
+    expressions = prepare(texts, request.expression_attribute_names, values)
+    update = expressions.update or _NO_UPDATE
+    table = await service.catalog.table(request.table_name)
+    stored_key = table.item_keys.encode(key)
+    for name in key:
+        if name in update.attributes:
+            raise invalid_parameter(f"Cannot update attribute {name}. This attribute is part of the key")
+    edit = Edit(
+        key,
+        stored_key,
+        _guard(request, expressions),
+        lambda item: update(item, values or {}),
+        update.attributes,
+        update.creates,
+    )
+    return _reply(request, await table.write(edit), update)
+
+
+_NO_UPDATE = Update([])
+
+
+def _replacement_guard(request: _Writing) -> Guard | None:
+    """Check what PutItem and DeleteItem share."""
+    if request.return_values not in (None, "NONE", "ALL_OLD"):
+        raise Invalid("ReturnValues can only be ALL_OLD or NONE")
+    text, names = request.condition_expression, request.expression_attribute_names
+    values = request.expression_attribute_values
+    if text is None and names is None and values is None:
+        return None
+    return _guard(request, prepare((("ConditionExpression", text),), names, values))
+
+
+def _guard(request: _Writing, expressions: Expressions) -> Guard | None:
+    test = expressions.test
+    if test is None:
+        return None
+
+    def guard(old: ItemRecord | None) -> None:
+        stored = None if old is None else item_json(old)
+        if not test({} if stored is None else decode_item(stored), request.expression_attribute_values or {}):
+            wanted = request.return_values_on_condition_check_failure == "ALL_OLD"
+            raise ConditionFailed(stored if wanted else None)
+
+    return guard
+
+
+def _reply(request: _Writing, outcome: Outcome, update: Update = _NO_UPDATE) -> bytes:
+    reply = b"{}"
+    wanted = request.return_values
+    if wanted is not None and wanted != "NONE":
+        old, new = outcome
+        record = old if wanted.endswith("OLD") else new
+        parts = None
+        if wanted.startswith("UPDATED"):
+            parts = update.replaced_parts if wanted == "UPDATED_OLD" else update.written_parts
+        if record is not None and (attributes := replies.projected_json(record, parts)) != b"{}":
+            reply = b'{"Attributes":%b}' % attributes
+    if request.return_consumed_capacity in replies.REPORTED:
+        units = replies.write_units(outcome)
+        return replies.with_capacity(reply, request.return_consumed_capacity, request.table_name, units)
+    return reply

@@ -1,0 +1,155 @@
+"""CreateTable, DescribeTable, UpdateTable, DeleteTable and ListTables. Each takes effect at once."""
+
+import uuid
+from bisect import bisect_right
+from typing import Annotated, Any
+
+from msgspec import Meta, json
+from msgspec.structs import replace
+
+from streamdb.api import key_schemas, replies
+from streamdb.api.key_schemas import AttributeDefinition, KeySchemaElement
+from streamdb.api.requests import ListingLimit, Shape, TableName
+from streamdb.api.service import Service
+from streamdb.api.table_settings import SettingsChange, describe_settings
+from streamdb.engine.table import Table
+from streamdb.model import limits
+from streamdb.model.errors import Invalid, TableNotFound, invalid_parameter
+from streamdb.model.tables import MICROS_PER_SECOND, TableSettings, TableSpec, ViewType
+
+
+class StreamSpecification(Shape):
+    stream_enabled: bool
+    stream_view_type: ViewType | None = None
+
+    def view_type(self) -> ViewType | None:
+        """None if the stream is to be off."""
+        if self.stream_enabled != (self.stream_view_type is not None):
+            raise invalid_parameter(
+                "StreamViewType is required when StreamEnabled is true"
+                if self.stream_enabled
+                else "StreamViewType cannot be specified when StreamEnabled is false"
+            )
+        return self.stream_view_type
+
+
+class CreateTable(SettingsChange, kw_only=True):
+    table_name: TableName | None = None
+    attribute_definitions: list[AttributeDefinition]
+    key_schema: Annotated[list[KeySchemaElement], Meta(min_length=1, max_length=2)]
+    stream_specification: StreamSpecification | None = None
+
+
+class UpdateTable(SettingsChange, kw_only=True):
+    table_name: TableName
+    attribute_definitions: list[AttributeDefinition] | None = None
+    stream_specification: StreamSpecification | None = None
+
+
+class NamedTable(Shape):
+    table_name: TableName
+
+
+class ListTables(Shape):
+    exclusive_start_table_name: TableName | None = None
+    limit: ListingLimit | None = None
+
+
+async def create_table(service: Service, request: CreateTable) -> bytes:
+    if request.table_name is None:
+        raise Invalid("The parameter 'TableName' is required but was not present in the request")
+    schema = key_schemas.schema_from(request.key_schema, request.attribute_definitions)
+    settings = request.applied_to(TableSettings(), service.clock.now_micros())
+    view_type = request.stream_specification.view_type() if request.stream_specification else None
+    table = await service.catalog.create(request.table_name, schema, settings, view_type)
+    return json.encode({"TableDescription": describe(service, table)})
+
+
+async def describe_table(service: Service, request: NamedTable) -> bytes:
+    return json.encode({"Table": describe(service, await named_table(service, request.table_name))})
+
+
+async def update_table(service: Service, request: UpdateTable) -> bytes:
+    if request.stream_specification is None and not request.changes_settings():
+        raise Invalid(
+            "At least one of ProvisionedThroughput, BillingMode, UpdateStreamEnabled, "
+            "GlobalSecondaryIndexUpdates or SSESpecification or ReplicaUpdates is required"
+        )
+    table = await named_table(service, request.table_name)
+    spec = table.spec
+    known = key_schemas.definitions_of(spec.schema)
+    if any(definition not in known for definition in request.attribute_definitions or ()):
+        raise invalid_parameter("AttributeDefinitions cannot add to or change the table's key attributes")
+    settings = request.applied_to(spec.settings, service.clock.now_micros())
+    if request.provisioned_throughput and settings == spec.settings and not request.stream_specification:
+        raise Invalid(
+            "The provisioned throughput for the table will not change. "
+            "The requested value equals the current value."
+        )
+    spec = replace(spec, settings=settings)
+    if request.stream_specification is not None:
+        spec = _with_stream_switched(service, table, spec, request.stream_specification.view_type())
+    await service.catalog.change(table, spec)
+    return json.encode({"TableDescription": describe(service, table)})
+
+
+def _with_stream_switched(
+    service: Service, table: Table, spec: TableSpec, view_type: ViewType | None
+) -> TableSpec:
+    if view_type is None:
+        if spec.enabled_stream is None:
+            raise Invalid(f"Table already has no stream: TableName: {spec.name}")
+        return service.catalog.without_stream(table, spec)
+    if spec.enabled_stream is not None:
+        raise Invalid(f"Table already has an enabled stream: TableName: {spec.name}")
+    return service.catalog.with_stream(table, spec, view_type)
+
+
+async def delete_table(service: Service, request: NamedTable) -> bytes:
+    table = await named_table(service, request.table_name)
+    if table.spec.settings.deletion_protection:
+        raise Invalid(
+            "Resource cannot be deleted as it is currently protected against deletion. "
+            "Disable deletion protection first."
+        )
+    description = describe(service, table) | {"TableStatus": "DELETING"}
+    await service.catalog.delete(table)
+    return json.encode({"TableDescription": description})
+
+
+async def list_tables(service: Service, request: ListTables) -> bytes:
+    names = service.catalog.table_names()
+    start = bisect_right(names, request.exclusive_start_table_name or "")
+    end = start + (request.limit or limits.LISTING_ENTRIES)
+    last = names[end - 1] if end < len(names) else None
+    return replies.encode_present({"TableNames": names[start:end], "LastEvaluatedTableName": last})
+
+
+async def named_table(service: Service, name: str) -> Table:
+    try:
+        return await service.catalog.table(name)
+    except TableNotFound as missing:
+        raise missing.named() from None
+
+
+def describe(service: Service, table: Table) -> dict[str, Any]:
+    spec = table.spec
+    heads = [partition.head.durable for partition in table.partitions.values()]
+    description = {
+        "TableName": spec.name,
+        "TableId": str(uuid.UUID(bytes=spec.id)),
+        "TableArn": service.table_arn(spec.name),
+        "TableStatus": "ACTIVE",
+        "CreationDateTime": spec.created_micros / MICROS_PER_SECOND,
+        "KeySchema": key_schemas.elements_of(spec.schema),
+        "AttributeDefinitions": key_schemas.definitions_of(spec.schema),
+        "ItemCount": sum(head.item_count for head in heads),
+        "TableSizeBytes": sum(head.items_bytes for head in heads),
+        **describe_settings(spec.settings),
+    }
+    if spec.streams:
+        description["LatestStreamLabel"] = spec.streams[-1].label
+        description["LatestStreamArn"] = service.stream_arn(spec.name, spec.streams[-1].label)
+    if (stream := spec.enabled_stream) is not None:
+        description["StreamSpecification"] = StreamSpecification(True, stream.view_type)
+    return description

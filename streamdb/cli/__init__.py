@@ -1,0 +1,39 @@
+"""The `streamdb` command."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from streamdb.cli import environment, server
+from streamdb.model.errors import Fault
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(server.serve)
+app.command()(environment.env)
+app.command()(server.repair)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"streamdb {version('streamdb')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A self-hosted, DynamoDB-compatible database built around its change log."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="streamdb")
+    except Fault as fault:
+        sys.exit(f"streamdb: {fault}")
+    except OSError as error:
+        sys.exit(f"streamdb: {error}")

@@ -1,0 +1,45 @@
+"""`streamdb env`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from streamdb.cli.options import settings_from, supplied_admin_key
+from streamdb.cli.server import Data
+from streamdb.gateway.credentials import read_admin_key
+from streamdb.gateway.endpoint import Endpoint
+from streamdb.model.errors import Fault
+
+
+def env(
+    data: Data = None,
+    endpoint: Annotated[
+        str | None,
+        typer.Option(
+            envvar="STREAMDB_ENDPOINT", metavar="URL", help="By default, where the folder was served."
+        ),
+    ] = None,
+    region: Annotated[
+        str | None, typer.Option(envvar="STREAMDB_REGION", metavar="NAME", help="By default, the server's.")
+    ] = None,
+) -> None:
+    """Print the exports that point AWS tools at the server: eval "$(streamdb env)"."""
+    settings = settings_from(data=data, region=region)
+    try:
+        key = supplied_admin_key() or read_admin_key(settings.data)
+    except FileNotFoundError:
+        raise Fault(
+            f"{settings.data} has no admin key. Start `streamdb serve` first, name its folder with --data, "
+            "or set STREAMDB_ADMIN_KEY."
+        ) from None
+    served = Endpoint.saved_in(settings.data) or Endpoint.of(settings.host, settings.port, settings.region)
+    exports = {
+        "AWS_ENDPOINT_URL": endpoint or served.url,
+        "AWS_REGION": region or served.region,
+        "AWS_DEFAULT_REGION": region or served.region,
+        "AWS_ACCESS_KEY_ID": key.id,
+        "AWS_SECRET_ACCESS_KEY": key.secret,
+    }
+    for name, value in exports.items():
+        print(f"export {name}={shlex.quote(value)}")

@@ -1,0 +1,1 @@
+"""Commits, partitions and their logs, the catalog, and trimming."""

@@ -1,0 +1,80 @@
+"""Deciding a write. All of it is pure: the stored item goes in, and the new item or a refusal comes out."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from streamdb.model import limits
+from streamdb.model.errors import Invalid
+from streamdb.model.values import Item, decode_item, encode_item, normalise_item
+from streamdb.storage.records import ITEM_JSON_START, ItemRecord, item_json, item_size
+
+Image = tuple[bytes, int]
+"""An item's JSON and its size."""
+
+Guard = Callable[[ItemRecord | None], None]
+"""Raises a refusal if the write must not go ahead."""
+
+
+class Write(Struct, gc=False):
+    """A request to change one item."""
+
+    key: Item
+    stored_key: bytes
+    guard: Guard | None
+
+    def decide(self, old: ItemRecord | None) -> tuple[bool, Image | None]:
+        """Whether the item changes, and what it becomes."""
+        if self.guard is not None:
+            self.guard(old)
+        image = self.new_image(old)
+        if old is None or image is None:
+            return old is not None or image is not None, image
+        return len(old) != ITEM_JSON_START + len(image[0]) or not old.endswith(image[0]), image
+
+    def new_image(self, old: ItemRecord | None) -> Image | None:
+        raise NotImplementedError
+
+
+class Put(Write):
+    image: Image
+
+    def new_image(self, old: ItemRecord | None) -> Image:
+        return self.image
+
+
+class Delete(Write):
+    def new_image(self, old: ItemRecord | None) -> None:
+        return None
+
+
+class Edit(Write):
+    edit: Callable[[Item], Item]
+    """Gives a new item, and leaves the old one as it is."""
+    attributes: Iterable[str]
+    """The top-level attributes that `edit` may change."""
+    creates: bool
+    """Whether a missing item comes into being."""
+
+    def new_image(self, old: ItemRecord | None) -> Image | None:
+        before = self.key if old is None else decode_item(item_json(old))
+        after = self.edit(before)
+        if old is None and not self.creates:
+            return None
+        size_bytes = normalise_item(before) if old is None else item_size(old)
+        size_bytes += self._size_of_edited(after) - self._size_of_edited(before)
+        if size_bytes > limits.ITEM_BYTES:
+            raise Invalid("Item size to update has exceeded the maximum allowed size")
+        return encode_item(after), size_bytes
+
+    def _size_of_edited(self, item: Item) -> int:
+        # Measuring also refuses a value that the edit has nested too deeply.
+        return normalise_item({name: item[name] for name in self.attributes if name in item})
+
+
+def image_of(item: Item) -> Image:
+    """Validate and normalise a client's item."""
+    size_bytes = normalise_item(item)
+    if size_bytes > limits.ITEM_BYTES:
+        raise Invalid("Item size has exceeded the maximum allowed size")
+    return encode_item(item), size_bytes

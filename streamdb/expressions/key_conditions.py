@@ -1,0 +1,84 @@
+"""Key condition expressions: one partition key, and at most one range of sort keys."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from streamdb.expressions.tree import Call, ExpressionError, Node, Path, Placeholder
+from streamdb.model.errors import Invalid, invalid_parameter
+from streamdb.model.schema import KeyAttribute, KeySchema
+from streamdb.model.values import Item
+
+_MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_OPERATORS = frozenset({*_MIRRORED, "BETWEEN", "begins_with"})
+
+
+class _Term(Struct, frozen=True):
+    operator: str
+    placeholders: tuple[str, ...]
+
+    def operands(self, attribute: KeyAttribute, values: Item) -> list[str]:
+        try:
+            return [values[name][attribute.type] for name in self.placeholders]
+        except KeyError:
+            raise invalid_parameter("Condition parameter type does not match schema type") from None
+
+
+class KeyCondition:
+    def __init__(self, condition: Call) -> None:
+        self._terms: dict[str, _Term] = {}
+        for comparison in _conjuncts(condition):
+            attribute, term = _as_term(comparison)
+            if attribute in self._terms:
+                raise ExpressionError("KeyConditionExpressions must only contain one condition per key")
+            self._terms[attribute] = term
+        if len(self._terms) > 2:
+            raise Invalid("Conditions can be of length 1 or 2 only")
+
+    def bind(self, schema: KeySchema, values: Item) -> tuple[str, str | None, list[str]]:
+        """The partition key's value, and the sort key's operator and operands if it has any."""
+        partition = self._term_for(schema.partition)
+        if partition.operator != "=" or (schema.sort is None and len(self._terms) > 1):
+            raise Invalid("Query key condition not supported")
+        (partition_value,) = partition.operands(schema.partition, values)
+        if schema.sort is None or len(self._terms) == 1:
+            return partition_value, None, []
+        sort = self._term_for(schema.sort)
+        return partition_value, sort.operator, sort.operands(schema.sort, values)
+
+    def _term_for(self, attribute: KeyAttribute) -> _Term:
+        if attribute.name not in self._terms:
+            raise Invalid(f"Query condition missed key schema element: {attribute.name}")
+        return self._terms[attribute.name]
+
+
+def _conjuncts(node: Node) -> Iterator[Call]:
+    assert isinstance(node, Call)
+    if node.name == "AND":
+        for operand in node.operands:
+            yield from _conjuncts(operand)
+    elif node.name in _OPERATORS:
+        yield node
+    else:
+        raise Invalid(f"Invalid operator used in KeyConditionExpression: {node.name}")
+
+
+def _as_term(comparison: Call) -> tuple[str, _Term]:
+    operator, operands = comparison.name, comparison.operands
+    if any(isinstance(operand, Call) for operand in operands):
+        raise Invalid("KeyConditionExpressions cannot contain nested operations")
+    paths = [operand for operand in operands if isinstance(operand, Path)]
+    if len(paths) != 1:
+        problem = "Multiple attribute names used in one condition" if paths else "No key attribute specified"
+        raise Invalid(f"Invalid condition in KeyConditionExpression: {problem}")
+    if len(paths[0].steps) > 1:
+        raise ExpressionError("KeyConditionExpressions cannot have conditions on nested attributes")
+    if operands[0] is not paths[0]:
+        if operator not in _MIRRORED:
+            raise Invalid(
+                f"Invalid condition in KeyConditionExpression: {operator} operator "
+                "must have the key attribute as its first operand"
+            )
+        operator = _MIRRORED[operator]
+    placeholders = tuple(operand.name for operand in operands if isinstance(operand, Placeholder))
+    return paths[0].attribute, _Term(operator, placeholders)

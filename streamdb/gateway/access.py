@@ -1,0 +1,68 @@
+"""Who may do what. Every request on both lanes passes `Access.check`."""
+
+import binascii
+import hmac
+import re
+import time
+
+from streamdb.gateway import signatures
+from streamdb.gateway.credentials import AccessKey
+from streamdb.gateway.messages import Request
+from streamdb.model.errors import Forbidden, Unauthenticated, UnrecognizedClient
+
+_is_loopback_host = re.compile(
+    rb"(?:(?:[\w-]+\.)*localhost\.?|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?", re.IGNORECASE
+).fullmatch
+_BAD_KEY = "The security token included in the request is invalid."
+
+
+class Access:
+    def __init__(self, admin_key: AccessKey, authentication_required: bool) -> None:
+        self._admin_id = admin_key.id.encode()
+        self._admin_secret = admin_key.secret.encode()
+        self._authentication_required = authentication_required
+        self._last_good_host = b"localhost"
+
+    def check(self, request: Request) -> None:
+        host = request.headers.get(b"host", b"localhost")
+        origin = request.headers.get(b"origin")
+        if origin is not None and origin.partition(b"://")[2].lower() != host.lower():
+            raise Forbidden("Requests from another site's page are refused (foreign Origin header)")
+        if self._authentication_required:
+            if not _is_health_check(request):
+                self._authenticate(request)
+        elif host != self._last_good_host:
+            # Another site can point its own name at 127.0.0.1, and so become its own origin.
+            if not _is_loopback_host(host):
+                raise Forbidden(
+                    "Unexpected Host header. Without credentials, streamdb answers only to localhost and "
+                    "loopback addresses. Start it with --auth required to use another name."
+                )
+            self._last_good_host = host
+
+    def _authenticate(self, request: Request) -> None:
+        scheme, _, parameters = request.headers.get(b"authorization", b"").partition(b" ")
+        if scheme == signatures.SCHEME:
+            return signatures.verify(request, parameters, self._secret_of, time.time())
+        if scheme.lower() == b"basic":
+            try:
+                parameters = binascii.a2b_base64(parameters)
+            except binascii.Error:
+                raise UnrecognizedClient(_BAD_KEY) from None
+        elif scheme.lower() != b"bearer":
+            raise Unauthenticated(
+                "Request is missing Authentication Token. `streamdb env` prints the server's credentials."
+            )
+        key_id, _, secret = parameters.partition(b":")
+        if not hmac.compare_digest(secret, self._secret_of(key_id)):
+            raise UnrecognizedClient(_BAD_KEY)
+        return None
+
+    def _secret_of(self, key_id: bytes) -> bytes:
+        if key_id != self._admin_id:
+            raise UnrecognizedClient(_BAD_KEY)
+        return self._admin_secret
+
+
+def _is_health_check(request: Request) -> bool:
+    return request.url.partition(b"?")[0] == b"/health" and b"x-amz-target" not in request.headers

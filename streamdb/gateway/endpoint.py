@@ -1,0 +1,30 @@
+"""Where a server is reached. It leaves a note of that in its data folder, for the command line to find."""
+
+import ipaddress
+from pathlib import Path
+
+from msgspec import Struct, json
+
+from streamdb.storage.folder import write_private_file
+
+_FILE = "ENDPOINT"
+
+
+class Endpoint(Struct, frozen=True):
+    url: str
+    region: str
+
+    @classmethod
+    def of(cls, bound_address: str, port: int, region: str) -> "Endpoint":
+        address = ipaddress.ip_address(bound_address)
+        if address.version == 4:
+            return cls(f"http://{'127.0.0.1' if address.is_unspecified else address}:{port}", region)
+        return cls(f"http://[{'::1' if address.is_unspecified else address}]:{port}", region)
+
+    def save(self, folder: Path) -> None:
+        write_private_file(folder / _FILE, json.encode(self).decode() + "\n")
+
+    @classmethod
+    def saved_in(cls, folder: Path) -> "Endpoint | None":
+        path = folder / _FILE
+        return json.decode(path.read_bytes(), type=cls) if path.exists() else None

@@ -1,0 +1,88 @@
+"""What all REST routes share: exact JSON in and out, and one shape of error."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from msgspec import json
+from pydantic import BaseModel, ConfigDict
+
+from streamdb.api import Service
+from streamdb.api.requests import decode_json
+from streamdb.gateway.failures import answer_for
+from streamdb.gateway.messages import rest_error_body
+from streamdb.model import plain
+from streamdb.model.errors import Invalid, Refusal, TableNotFound
+
+_JSON = "application/json"
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
+
+
+class Error(Model):
+    error: str
+    """DynamoDB's name for the error."""
+    message: str
+
+
+class _ExactRequest(Request):
+    document: Any = None
+
+    async def json(self) -> Any:
+        return self.document
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        known_parameters = {parameter.alias for parameter in self.dependant.query_params}
+
+        async def handle_exactly(request: Request) -> Response:
+            try:
+                if request.scope["query_string"] and (
+                    unknown := request.query_params.keys() - known_parameters
+                ):
+                    raise Invalid(f"Unknown query parameter: {', '.join(sorted(unknown))}")
+                return await handle(await _with_json_body(request) if self.body_field else request)
+            except Exception as error:
+                refusal = _refusal_for(error)
+                return error_response(refusal.rest_status, refusal.code, refusal.message)
+
+        return handle_exactly
+
+
+async def _with_json_body(request: Request) -> Request:
+    """A body is JSON whatever its Content-Type, because `curl -d` calls everything a form."""
+    headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+    request.scope["headers"] = [*headers, (b"content-type", _JSON.encode())]
+    exact = _ExactRequest(request.scope, request.receive)
+    exact.document = decode_json(await exact.body() or b"null", plain.DECODER)
+    return exact
+
+
+def _refusal_for(error: Exception) -> Refusal:
+    if isinstance(error, RequestValidationError):
+        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
+        return Invalid("; ".join(problems))
+    return error.named() if isinstance(error, TableNotFound) else answer_for(error)
+
+
+def new_router(tag: str) -> APIRouter:
+    return APIRouter(route_class=_Route, tags=[tag], responses={"4XX": {"model": Error}})
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def json_response(document: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(json.encode(document) + b"\n", status, headers, _JSON)
+
+
+def error_response(status: int, code: str, message: str) -> Response:
+    return Response(rest_error_body(code, message), status, media_type=_JSON)

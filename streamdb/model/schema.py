@@ -1,0 +1,59 @@
+"""A table's primary key: which attributes make it, and what their values may be."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from streamdb.model import limits
+from streamdb.model.errors import Invalid, invalid_parameter
+from streamdb.model.values import Item, type_of
+
+KeyType = Literal["B", "N", "S"]
+
+KEY_MISMATCH = "The provided key element does not match the schema"
+
+
+class KeyAttribute(Struct, frozen=True):
+    name: str
+    type: KeyType
+
+
+class KeySchema(Struct, frozen=True):
+    partition: KeyAttribute
+    sort: KeyAttribute | None = None
+
+    @property
+    def attributes(self) -> tuple[KeyAttribute, ...]:
+        return (self.partition,) if self.sort is None else (self.partition, self.sort)
+
+    def key_of(self, item: Item) -> Item:
+        """The key attributes of a normalised item."""
+        key = {}
+        for attribute in self.attributes:
+            value = item.get(attribute.name)
+            if value is None:
+                raise invalid_parameter(f"Missing the key {attribute.name} in the item")
+            if attribute.type not in value:
+                raise invalid_parameter(
+                    f"Type mismatch for key {attribute.name} "
+                    f"expected: {attribute.type} actual: {type_of(value)}"
+                )
+            key[attribute.name] = value
+        return key
+
+
+def check_key_length(attribute: KeyAttribute, length_bytes: int, is_partition: bool) -> None:
+    if length_bytes == 0:
+        kind = "string" if attribute.type == "S" else "binary"
+        raise Invalid(
+            "One or more parameter values are not valid. The AttributeValue for a key attribute "
+            f"cannot contain an empty {kind} value. Key: {attribute.name}"
+        )
+    if is_partition and length_bytes > limits.PARTITION_KEY_BYTES:
+        raise invalid_parameter(
+            f"Size of hashkey has exceeded the maximum size limit of{limits.PARTITION_KEY_BYTES} bytes"
+        )
+    if not is_partition and length_bytes > limits.SORT_KEY_BYTES:
+        raise invalid_parameter(
+            f"Aggregated size of all range keys has exceeded the size limit of {limits.SORT_KEY_BYTES} bytes"
+        )

@@ -1,0 +1,149 @@
+"""Attribute values in DynamoDB's wire form, such as `{"N": "1.5"}`.
+
+Normalising gives each value one spelling: numbers and base64 are canonical and sets are sorted. After
+it, `==` compares values, and equal items encode to equal bytes. Normalised values are shared between
+items, so nothing changes one in place.
+"""
+
+import binascii
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from streamdb.model import limits, numbers
+from streamdb.model.errors import Invalid, Malformed, invalid_parameter
+
+Value = dict[str, Any]
+Item = dict[str, Value]
+
+SET_TYPES = {"SS": "S", "NS": "N", "BS": "B"}
+"""The type of each set's members."""
+TYPES = frozenset({"S", "N", "B", "BOOL", "NULL", "L", "M", *SET_TYPES})
+
+ORDER: dict[str, Callable[[str], Any]] = {"S": str, "N": Decimal, "B": binascii.a2b_base64}
+"""A sort key for each ordered type. Code points sort as their UTF-8 bytes do."""
+
+NESTED_TOO_DEEPLY = (
+    "Nesting Levels have exceeded supported limits: "
+    "Attributes in the item have nested levels beyond supported limit"
+)
+
+encode_item: Callable[[Item], bytes] = msgspec.json.Encoder(order="sorted").encode
+decode_item: Callable[[bytes], Item] = msgspec.json.Decoder().decode
+
+
+def type_of(value: Value) -> str:
+    (tag,) = value
+    return tag
+
+
+def utf8_length(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+def to_base64(raw: bytes) -> str:
+    return binascii.b2a_base64(raw, newline=False).decode()
+
+
+def sorted_set(tag: str, members: Any) -> list[str]:
+    return sorted(members) if tag == "SS" else sorted(members, key=ORDER[SET_TYPES[tag]])
+
+
+def normalise_item(item: Item) -> int:
+    """Validate and normalise attributes in place, and return their size in bytes."""
+    try:
+        return _normalise_map(item, 1)
+    except (AttributeError, TypeError):
+        # Letting a wrong JSON type trip over its first use is much cheaper than testing for it.
+        raise Malformed("An AttributeValue holds a JSON value of the wrong type") from None
+
+
+def _normalise_map(attributes: Item, level: int) -> int:
+    if "" in attributes:
+        raise invalid_parameter("Empty attribute name")
+    names = "".join(attributes)
+    size = len(names) if names.isascii() else len(names.encode())
+    if size > limits.ATTRIBUTE_NAME_BYTES and max(map(utf8_length, attributes)) > limits.ATTRIBUTE_NAME_BYTES:
+        raise invalid_parameter("Attribute name is too large, must be less than 65536 bytes")
+    return size + _normalise_values(attributes.values(), level)
+
+
+def _normalise_values(values: Any, level: int) -> int:
+    """The hottest loop of a write, so the commonest types come first and are handled inline."""
+    if level > limits.NESTING_LEVELS and values:
+        raise Invalid(NESTED_TOO_DEEPLY)
+    size = 0
+    for value in values:
+        try:
+            (tag,) = value
+        except ValueError:
+            tag = _only_type(value)
+        content = value[tag]
+        if tag == "S":
+            size += len(content) if content.isascii() else len(content.encode())
+        elif tag == "N":
+            value[tag] = content = numbers.normalise(content)
+            size += numbers.size_bytes(content)
+        elif content is True and (tag == "BOOL" or tag == "NULL") or content is False and tag == "BOOL":  # noqa: RUF021
+            size += 1
+        elif tag == "M" and type(content) is dict:
+            size += 3 + len(content) + _normalise_map(content, level + 1)
+        elif tag == "L" and type(content) is list:
+            size += 3 + len(content) + _normalise_values(content, level + 1)
+        elif tag == "B":
+            raw = _from_base64(content)
+            value[tag] = to_base64(raw)
+            size += len(raw)
+        elif tag in SET_TYPES and type(content) is list:
+            size += _normalise_set(value, tag, content)
+        elif tag == "NULL" and content is False:
+            raise invalid_parameter("Null attribute value types must have the value of true")
+        else:
+            raise Malformed(f"The {_only_type(value)} of an AttributeValue is of the wrong JSON type")
+    return size
+
+
+def _only_type(value: Value) -> str:
+    """Drop the members that DynamoDB treats as absent, and name the one that must be left."""
+    present = {tag: content for tag, content in value.items() if tag in TYPES and content is not None}
+    if len(present) != 1:
+        problem = "has more than one datatypes set" if present else "is empty"
+        raise Invalid(
+            f"Supplied AttributeValue {problem}, must contain exactly one of the supported datatypes"
+        )
+    value.clear()
+    value.update(present)
+    return type_of(value)
+
+
+def _from_base64(text: str) -> bytes:
+    try:
+        return binascii.a2b_base64(text, strict_mode=True)
+    except ValueError as error:
+        raise Malformed(f"A binary value is not valid Base64: {error}") from None
+
+
+_EMPTY_SET = {
+    "SS": "An string set  may not be empty",
+    "NS": "An number set  may not be empty",
+    "BS": "Binary sets should not be empty",
+}
+
+
+def _normalise_set(value: Value, tag: str, given: list[str]) -> int:
+    if not given:
+        raise invalid_parameter(_EMPTY_SET[tag])
+    if tag == "SS":
+        members, size = given, utf8_length("".join(given))
+    elif tag == "NS":
+        members = list(map(numbers.normalise, given))
+        size = sum(map(numbers.size_bytes, members))
+    else:
+        raw_members = list(map(_from_base64, given))
+        members, size = list(map(to_base64, raw_members)), sum(map(len, raw_members))
+    if len(set(members)) != len(members):
+        raise invalid_parameter(f"Input collection [{', '.join(given)}] contains duplicates.")
+    value[tag] = sorted_set(tag, members)
+    return size

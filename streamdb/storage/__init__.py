@@ -1,0 +1,1 @@
+"""The data folder, RocksDB, and the formats of stored keys and records."""

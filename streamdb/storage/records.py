@@ -1,0 +1,104 @@
+"""The formats of stored values. Items and changes hold wire JSON, which replies splice in unparsed."""
+
+import struct
+
+from msgspec import Struct
+
+ItemRecord = bytes
+"""An item's size and version, then its JSON. The version is the time of the change that wrote it."""
+
+_ITEM_HEADER = struct.Struct(">IQ")
+ITEM_JSON_START = _ITEM_HEADER.size
+
+
+def pack_item(size_bytes: int, version: int, json: bytes) -> ItemRecord:
+    return _ITEM_HEADER.pack(size_bytes, version) + json
+
+
+def item_json(record: ItemRecord) -> bytes:
+    return record[ITEM_JSON_START:]
+
+
+def item_size(record: ItemRecord | None) -> int:
+    return 0 if record is None else _ITEM_HEADER.unpack_from(record)[0]
+
+
+def item_version(record: ItemRecord) -> int:
+    version: int = _ITEM_HEADER.unpack_from(record)[1]
+    return version
+
+
+class Change(Struct, gc=False):
+    """One record of a partition's log. An image that does not exist is empty."""
+
+    time_micros: int
+    offset_bytes: int
+    """The length of the log before this change, counted from its very start."""
+    key_size: int
+    old_size: int
+    new_size: int
+    key_json: bytes
+    old_json: bytes
+    new_json: bytes
+
+
+_CHANGE_HEADER = struct.Struct(">QQIII")
+
+
+def pack_change(
+    time_micros: int,
+    offset_bytes: int,
+    key_size: int,
+    key_json: bytes,
+    old: ItemRecord | None,
+    new: ItemRecord | None,
+) -> bytes:
+    old, new = old or b"", new or b""
+    return b"".join(
+        (
+            _CHANGE_HEADER.pack(time_micros, offset_bytes, key_size, len(key_json), len(old)),
+            key_json,
+            old,
+            new,
+        )
+    )
+
+
+def unpack_change(record: bytes) -> Change:
+    time_micros, offset_bytes, key_size, key_length, old_length = _CHANGE_HEADER.unpack_from(record)
+    old_start = _CHANGE_HEADER.size + key_length
+    new_start = old_start + old_length
+    return Change(
+        time_micros,
+        offset_bytes,
+        key_size,
+        _ITEM_HEADER.unpack_from(record, old_start)[0] if old_length else 0,
+        _ITEM_HEADER.unpack_from(record, new_start)[0] if new_start < len(record) else 0,
+        record[_CHANGE_HEADER.size : old_start],
+        record[old_start + ITEM_JSON_START : new_start],
+        record[new_start + ITEM_JSON_START :],
+    )
+
+
+class Head(Struct):
+    """Where a partition stands. Its first change has position 1, and positions have no gaps."""
+
+    position: int = 0
+    time_micros: int = 0
+    """The time of the last change. The next is later, whatever the clock says."""
+    log_bytes: int = 0
+    item_count: int = 0
+    items_bytes: int = 0
+    trimmed_position: int = 0
+    """Streams no longer show the changes up to here."""
+    deleted_position: int = 0
+    """The changes up to here are gone from the store."""
+    deleted_bytes: int = 0
+
+
+class Garbage(Struct, frozen=True):
+    """A cleared range of keys that still takes up disk space."""
+
+    start: bytes
+    end: bytes
+    size_bytes: int
