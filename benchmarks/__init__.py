@@ -1,0 +1,1 @@
+"""Side-by-side measurements of streamdb and its peers. `make bench` runs them."""
