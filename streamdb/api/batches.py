@@ -112,6 +112,9 @@ async def batch_write_item(service: Service, request: BatchWriteItem) -> bytes:
     writes = [(table, _write_of(table, each)) for table in tables for each in wanted[table.spec.name]]
     _check_distinct([write.stored_key for _, write in writes])
 
+    # Freed now, the decoded items' memory is still in the CPU's cache for the next request.
+    for requests in wanted.values():
+        requests.clear()
     outcomes = await write_all(writes, service.clock.now_micros())
     reply = b'{"UnprocessedItems":{}}'
     if request.return_consumed_capacity in replies.REPORTED:

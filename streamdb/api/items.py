@@ -75,7 +75,9 @@ async def put_item(service: Service, request: PutItem) -> bytes:
     image = image_of(request.item)
     guard = _replacement_guard(request)
     table = await service.catalog.table(request.table_name)
-    return _reply(request, await table.write(table.put_of(request.item, image, guard)))
+    put = table.put_of(request.item, image, guard)
+    request.item.clear()  # As in a batch: free it while its memory is in the CPU's cache.
+    return _reply(request, await table.write(put))
 
 
 async def delete_item(service: Service, request: DeleteItem) -> bytes:

@@ -6,17 +6,32 @@ from decimal import Context, Decimal
 from streamdb.model import limits
 from streamdb.model.errors import Invalid
 
-_is_normal = re.compile(r"-?[1-9][0-9]*(?:\.[0-9]*[1-9])?|-?0\.[0-9]*[1-9]|0").fullmatch
+_is_normal = re.compile(r"-?[1-9][0-9]*(?:\.[0-9]*[1-9])?|-?0\.[0-9]*[1-9]").fullmatch
 _parse = re.compile(r"([+-]?)([0-9]*+)(?:\.([0-9]*+))?(?:[eE]([+-]?)([0-9]++))?").fullmatch
 
 # Wide enough that no sum of two storable numbers is rounded.
 _EXACT = Context(prec=limits.NUMBER_MAX_EXPONENT - limits.NUMBER_MIN_EXPONENT + 2 * limits.NUMBER_DIGITS)
 
 
-def normalise(text: str) -> str:
-    """The one spelling of a number, or a refusal if it cannot be stored exactly."""
-    if len(text) <= limits.NUMBER_DIGITS and _is_normal(text):
-        return text
+def normalise(text: str) -> tuple[str, int]:
+    """The one spelling of a number and its size in bytes, or a refusal if it cannot be stored exactly.
+
+    The size is a byte for every two significant digits on each side of the point, one more, and the sign.
+    """
+    is_plain_integer = text.isdigit() and text.isascii() and (text[0] != "0" or text == "0")
+    if len(text) > limits.NUMBER_DIGITS or not (is_plain_integer or _is_normal(text)):
+        text = _respell(text)
+    if text.isdigit():
+        return text, (len(text.rstrip("0")) + 3) >> 1
+    whole, _, fraction = text.lstrip("-0").partition(".")
+    if not whole:
+        fraction = fraction.lstrip("0")
+    elif not fraction:
+        whole = whole.rstrip("0")
+    return text, ((len(whole) + 3) >> 1) + ((len(fraction) + 1) >> 1) + (text[0] == "-")
+
+
+def _respell(text: str) -> str:
     negative, digits, point = split(text)
     if not digits:
         return "0"
@@ -55,21 +70,9 @@ def _check_range(digits: str, point: int) -> None:
         )
 
 
-def size_bytes(number: str) -> int:
-    """A normalised number's share of an item's size: a byte per two digits, one more, and the sign."""
-    if number.isdigit():
-        return (len(number.rstrip("0")) + 3) >> 1
-    whole, _, fraction = number.lstrip("-0").partition(".")
-    if not whole:
-        fraction = fraction.lstrip("0")
-    elif not fraction:
-        whole = whole.rstrip("0")
-    return ((len(whole) + 3) >> 1) + ((len(fraction) + 1) >> 1) + (number[0] == "-")
-
-
 def add(left: str, right: str) -> str:
-    return normalise(str(_EXACT.add(Decimal(left), Decimal(right))))
+    return normalise(str(_EXACT.add(Decimal(left), Decimal(right))))[0]
 
 
 def subtract(left: str, right: str) -> str:
-    return normalise(str(_EXACT.subtract(Decimal(left), Decimal(right))))
+    return normalise(str(_EXACT.subtract(Decimal(left), Decimal(right))))[0]

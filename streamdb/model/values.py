@@ -12,8 +12,9 @@ from typing import Any
 
 import msgspec
 
-from streamdb.model import limits, numbers
+from streamdb.model import limits
 from streamdb.model.errors import Invalid, Malformed, invalid_parameter
+from streamdb.model.numbers import normalise as normalise_number
 
 Value = dict[str, Any]
 Item = dict[str, Value]
@@ -84,18 +85,17 @@ def _normalise_values(values: Any, level: int) -> int:
         if tag == "S":
             size += len(content) if content.isascii() else len(content.encode())
         elif tag == "N":
-            value[tag] = content = numbers.normalise(content)
-            size += numbers.size_bytes(content)
-        elif content is True and (tag == "BOOL" or tag == "NULL") or content is False and tag == "BOOL":  # noqa: RUF021
+            value[tag], number_size = normalise_number(content)
+            size += number_size
+        elif (tag == "BOOL" and type(content) is bool) or (tag == "NULL" and content is True):
             size += 1
         elif tag == "M" and type(content) is dict:
             size += 3 + len(content) + _normalise_map(content, level + 1)
         elif tag == "L" and type(content) is list:
             size += 3 + len(content) + _normalise_values(content, level + 1)
         elif tag == "B":
-            raw = _from_base64(content)
-            value[tag] = to_base64(raw)
-            size += len(raw)
+            value[tag], binary_size = _normalise_binary(content)
+            size += binary_size
         elif tag in SET_TYPES and type(content) is list:
             size += _normalise_set(value, tag, content)
         elif tag == "NULL" and content is False:
@@ -118,11 +118,13 @@ def _only_type(value: Value) -> str:
     return type_of(value)
 
 
-def _from_base64(text: str) -> bytes:
+def _normalise_binary(text: str) -> tuple[str, int]:
     try:
-        return binascii.a2b_base64(text, strict_mode=True)
+        raw = binascii.a2b_base64(text, strict_mode=True)
     except ValueError as error:
         raise Malformed(f"A binary value is not valid Base64: {error}") from None
+    # Only padded Base64 has spare bits, and so more than one spelling.
+    return (to_base64(raw) if text.endswith("=") else text), len(raw)
 
 
 _EMPTY_SET = {
@@ -137,12 +139,13 @@ def _normalise_set(value: Value, tag: str, given: list[str]) -> int:
         raise invalid_parameter(_EMPTY_SET[tag])
     if tag == "SS":
         members, size = given, utf8_length("".join(given))
-    elif tag == "NS":
-        members = list(map(numbers.normalise, given))
-        size = sum(map(numbers.size_bytes, members))
     else:
-        raw_members = list(map(_from_base64, given))
-        members, size = list(map(to_base64, raw_members)), sum(map(len, raw_members))
+        normalise = normalise_number if tag == "NS" else _normalise_binary
+        members, size = [], 0
+        for text in given:
+            member, member_size = normalise(text)
+            members.append(member)
+            size += member_size
     if len(set(members)) != len(members):
         raise invalid_parameter(f"Input collection [{', '.join(given)}] contains duplicates.")
     value[tag] = sorted_set(tag, members)
