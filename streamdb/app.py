@@ -5,6 +5,7 @@ import gc
 import ipaddress
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from functools import partial
@@ -52,7 +53,7 @@ async def serve(
                 # After draining, uvicorn raises the signal again for the handler that it replaced.
                 for stop_signal in (signal.SIGINT, signal.SIGTERM):
                     signal.signal(stop_signal, server.handle_exit)
-                _calm_garbage_collector()
+                _tune_interpreter()
                 on_ready(endpoint, authentication_required)
                 await server.serve([listener])
 
@@ -65,18 +66,19 @@ async def run_engine(
     group = Group(store, journal)
     catalog = Catalog(group, clock)
     trimmer = Trimmer(catalog, settings.stream_retention)
-    committing, trimming = asyncio.create_task(group.run()), asyncio.create_task(trimmer.run())
-    failed = asyncio.create_task(asyncio.wait((committing, trimming), return_when=asyncio.FIRST_COMPLETED))
+    trimming = asyncio.create_task(trimmer.run())
+    failed = asyncio.create_task(asyncio.wait((group.failed, trimming), return_when=asyncio.FIRST_COMPLETED))
     try:
         yield Service(catalog, settings.region), failed
     finally:
         trimming.cancel()
-        group.stop()
-        await asyncio.wait((committing, trimming, failed))
+        await asyncio.wait((trimming, failed))
+        await group.drain()
         with closing(trimmer):
-            trimming_fault = None if trimming.cancelled() else trimming.exception()
-            if fault := committing.exception() or trimming_fault:
-                raise fault
+            if group.failed.done():
+                raise group.failed.result()
+            if not trimming.cancelled():
+                trimming.result()
             store.flush()  # So that the next start has no log to replay.
 
 
@@ -86,14 +88,9 @@ async def repair(settings: Settings) -> list[str]:
         open_folder(settings.data, settings.cache_size, repair=True) as folder,
         closing(LocalJournal(folder, min_free_bytes=0)) as journal,
     ):
-        group = Group(folder.store, journal)
-        committing = asyncio.create_task(group.run())
-        try:
-            return await Catalog(group, Clock()).replace_streams()
-        finally:
-            group.stop()
-            await committing
-            folder.note_synced()
+        replaced = await Catalog(Group(folder.store, journal), Clock()).replace_streams()
+        folder.note_synced()
+        return replaced
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -125,7 +122,9 @@ def _http_server(gateway: Gateway) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def _calm_garbage_collector() -> None:
-    """A request makes many short-lived dicts and no cycles, and what exists by now is there to stay."""
+def _tune_interpreter() -> None:
+    # The sync thread needs the GIL for a moment, and a whole commit waits while it does.
+    sys.setswitchinterval(0.00005)
+    # A request makes many short-lived dicts and no cycles, and what exists by now is there to stay.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)

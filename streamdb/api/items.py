@@ -10,7 +10,7 @@ from streamdb.engine.table import Outcome
 from streamdb.engine.writes import Edit, Guard, image_of
 from streamdb.expressions import Expressions, Projection, Update, prepare
 from streamdb.model.errors import ConditionFailed, Invalid, invalid_parameter
-from streamdb.model.values import decode_item, normalise_item
+from streamdb.model.values import Item, encode_item, normalise_item, open_item
 from streamdb.storage.records import ItemRecord, item_json, item_size
 
 
@@ -101,14 +101,13 @@ async def update_item(service: Service, request: UpdateItem) -> bytes:
     for name in key:
         if name in update.attributes:
             raise invalid_parameter(f"Cannot update attribute {name}. This attribute is part of the key")
-    edit = Edit(
-        key,
-        stored_key,
-        _guard(request, expressions),
-        lambda item: update(item, values or {}),
-        update.attributes,
-        update.creates,
-    )
+
+    def apply(old: Item | None) -> Item | None:
+        _check_condition(request, expressions, old)
+        new = update(old or key, values or {})
+        return new if old or update.creates else None
+
+    edit = Edit(key, stored_key, None, apply, expressions.attributes, update.attributes)
     return _reply(request, await table.write(edit), update)
 
 
@@ -123,21 +122,17 @@ def _replacement_guard(request: _Writing) -> Guard | None:
     values = request.expression_attribute_values
     if text is None and names is None and values is None:
         return None
-    return _guard(request, prepare((("ConditionExpression", text),), names, values))
+    expressions = prepare((("ConditionExpression", text),), names, values)
+    return lambda old: _check_condition(
+        request, expressions, None if old is None else open_item(item_json(old), expressions.attributes)
+    )
 
 
-def _guard(request: _Writing, expressions: Expressions) -> Guard | None:
+def _check_condition(request: _Writing, expressions: Expressions, old: Item | None) -> None:
     test = expressions.test
-    if test is None:
-        return None
-
-    def guard(old: ItemRecord | None) -> None:
-        stored = None if old is None else item_json(old)
-        if not test({} if stored is None else decode_item(stored), request.expression_attribute_values or {}):
-            wanted = request.return_values_on_condition_check_failure == "ALL_OLD"
-            raise ConditionFailed(stored if wanted else None)
-
-    return guard
+    if test is not None and not test(old or {}, request.expression_attribute_values or {}):
+        wanted = request.return_values_on_condition_check_failure == "ALL_OLD"
+        raise ConditionFailed(encode_item(old) if old and wanted else None)
 
 
 def _reply(request: _Writing, outcome: Outcome, update: Update = _NO_UPDATE) -> bytes:

@@ -16,7 +16,7 @@ from streamdb.expressions import Expressions, prepare
 from streamdb.model import limits
 from streamdb.model.errors import Invalid
 from streamdb.model.tables import HASH_SPACE
-from streamdb.model.values import decode_item, encode_item, normalise_item
+from streamdb.model.values import decode_item, encode_item, normalise_item, open_item
 from streamdb.storage import keys
 from streamdb.storage.records import ITEM_JSON_START, ItemRecord, item_json, item_size
 
@@ -199,6 +199,6 @@ class _Page:
             return
         values = self._request.expression_attribute_values or {}
         for json in stored:
-            item = decode_item(json)
+            item = open_item(json, self._expressions.attributes)
             if test is None or test(item, values):
                 self._items.append(json if projection is None else encode_item(projection(item)))

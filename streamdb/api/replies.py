@@ -9,7 +9,7 @@ from streamdb import capacity
 from streamdb.api.requests import CapacityReport
 from streamdb.engine.table import Outcome
 from streamdb.expressions import Projection
-from streamdb.model.values import decode_item, encode_item
+from streamdb.model.values import encode_item, open_item
 from streamdb.storage.records import ItemRecord, item_json, item_size
 
 REPORTED = ("TOTAL", "INDEXES")
@@ -18,7 +18,7 @@ REPORTED = ("TOTAL", "INDEXES")
 
 def projected_json(record: ItemRecord, projection: Projection | None) -> bytes:
     stored = item_json(record)
-    return stored if projection is None else encode_item(projection(decode_item(stored)))
+    return stored if projection is None else encode_item(projection(open_item(stored, projection.attributes)))
 
 
 def write_units(outcome: Outcome) -> float:

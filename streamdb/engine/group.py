@@ -21,6 +21,7 @@ and a hot key would get one write per sync.
 import asyncio
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from typing import Any, Generic, TypeVar
 
@@ -37,10 +38,11 @@ T = TypeVar("T", bound=Struct)
 
 
 class Commit(Effects):
-    __slots__ = ("_sorted_keys", "_waiters", "has_room", "on_settled", "registers", "size_bytes")
+    __slots__ = ("_loop", "_sorted_keys", "_waiters", "has_room", "on_settled", "registers", "size_bytes")
 
-    def __init__(self) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
+        self._loop = loop
         self.registers: dict[Register[Any], Any] = {}
         self.on_settled: list[Callable[[bool], None]] = []
         """Called with whether the commit is durable, before any waiter runs."""
@@ -51,7 +53,7 @@ class Commit(Effects):
 
     def durable(self) -> asyncio.Future[None]:
         """Call it without yielding after staging or reading. Each waiter has a future that it may cancel."""
-        waiter: asyncio.Future[None] = asyncio.Future()
+        waiter: asyncio.Future[None] = self._loop.create_future()
         self._waiters.append(waiter)
         return waiter
 
@@ -111,8 +113,8 @@ class Group:
         self._journal = journal
         self._gathering: Commit | None = None
         self._in_flight: Commit | None = None
-        self._has_work = asyncio.Event()
-        self._stopping = False
+        self._loop = asyncio.get_running_loop()
+        self.failed: asyncio.Future[Fault] = self._loop.create_future()
         self._fault: Fault | None = None
 
     # Deciding.
@@ -129,8 +131,8 @@ class Group:
         """The commit to stage effects in."""
         if self._gathering is None:
             self._healthy_store()
-            self._gathering = Commit()
-            self._has_work.set()
+            self._gathering = Commit(self._loop)
+            self._loop.call_soon(self._launch)
         return self._gathering
 
     def admit(self) -> Commit:
@@ -182,34 +184,36 @@ class Group:
 
     # Committing.
 
-    async def run(self) -> None:
-        """Commit what is staged until `stop` is called and nothing is left, or a fault ends it."""
-        while self._gathering is not None or not self._stopping:
-            if self._gathering is None:
-                self._has_work.clear()
-                await self._has_work.wait()
-                continue
-            commit, self._gathering = self._gathering, None
-            self._in_flight = commit
-            try:
-                commit.seal()
-                await self._journal.commit(commit)
-            except Refusal as refusal:
-                self._fail_commits(refusal)
-            except Exception as error:
-                self._fault = error if isinstance(error, Fault) else Fault(f"A commit failed: {error!r}")
-                self._fail_commits(self._fault)
-                raise self._fault from None
-            else:
-                self._in_flight = None
-                commit.settle(None)
+    def _launch(self) -> None:
+        """Hand the gathering commit to the journal, unless one is in flight."""
+        commit = self._gathering
+        if commit is None or self._in_flight is not None:
+            return
+        self._gathering, self._in_flight = None, commit
+        try:
+            commit.seal()
+            outcome = self._journal.commit(commit)
+        except Exception as error:
+            outcome = self._loop.create_future()
+            outcome.set_exception(error)
+        outcome.add_done_callback(self._land)
 
-    def _fail_commits(self, error: Exception) -> None:
-        failed = (self._in_flight, self._gathering)
-        self._in_flight = self._gathering = None
-        for commit in filter(None, failed):
+    def _land(self, outcome: asyncio.Future[None]) -> None:
+        landed, self._in_flight = self._in_flight, None
+        assert landed is not None
+        if (error := outcome.exception()) is None:
+            landed.settle(None)
+            return self._launch()
+        if not isinstance(error, Refusal):
+            error = self._fault = error if isinstance(error, Fault) else Fault(f"A commit failed: {error!r}")
+            self.failed.set_result(error)
+        built_on_it, self._gathering = self._gathering, None
+        for commit in filter(None, (landed, built_on_it)):
             commit.settle(error)
+        return None
 
-    def stop(self) -> None:
-        self._stopping = True
-        self._has_work.set()
+    async def drain(self) -> None:
+        """Wait until nothing is staged."""
+        while commit := self._gathering or self._in_flight:
+            with suppress(Refusal, Fault):
+                await commit.durable()

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Iterator
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -18,11 +19,11 @@ class Journal(Protocol):
     def check_room(self) -> None:
         """Raise a refusal if there is no room for more data. Commits that free space skip this."""
 
-    async def commit(self, effects: Effects) -> None:
+    def commit(self, effects: Effects) -> asyncio.Future[None]:
         """Apply effects to the store and make them durable, in either order.
 
-        A refusal means that the commit is void: it has left no trace, and never will. After any other
-        error, the outcome is unknown and nothing more may be committed.
+        If the future ends in a refusal, the commit is void: it has left no trace, and never will. After any
+        other error, the outcome is unknown and nothing more may be committed.
         """
 
 
@@ -45,29 +46,42 @@ class LocalJournal:
                 f"{self._min_free_bytes // MB} MB in reserve (--min-free-disk). Nothing was written."
             )
 
-    async def commit(self, effects: Effects) -> None:
-        await self._apply(effects)
-        synced = self._loop.create_future()
-        self._sync_requests.put(synced)
-        await synced
-        self._folder.note_synced()
+    def commit(self, effects: Effects) -> asyncio.Future[None]:
+        outcome: asyncio.Future[None] = self._loop.create_future()
+        self._write(effects, outcome, iter(_STALL_RETRY_SECONDS))
+        return outcome
 
-    async def _apply(self, effects: Effects) -> None:
-        for retry_seconds in _STALL_RETRY_SECONDS:
-            try:
-                return self._folder.store.write(effects)
-            except WriteStalled:
-                await asyncio.sleep(retry_seconds)
-        raise Throttled("Storage is catching up with earlier writes. Nothing was written; try again.")
+    def _write(self, effects: Effects, outcome: asyncio.Future[None], retries: Iterator[float]) -> None:
+        try:
+            self._folder.store.write(effects)
+        except WriteStalled:
+            if retry_seconds := next(retries, None):
+                self._loop.call_later(retry_seconds, self._write, effects, outcome, retries)
+            else:
+                outcome.set_exception(
+                    Throttled("Storage is catching up with earlier writes. Nothing was written; try again.")
+                )
+        except Exception as error:
+            outcome.set_exception(error)
+        else:
+            self._sync_requests.put(outcome)
 
     def _serve_syncs(self) -> None:
-        while (synced := self._sync_requests.get()) is not None:
+        while (outcome := self._sync_requests.get()) is not None:
             try:
                 self._folder.store.sync()
             except Exception as error:
-                self._loop.call_soon_threadsafe(synced.set_exception, error)
+                self._loop.call_soon_threadsafe(outcome.set_exception, error)
             else:
-                self._loop.call_soon_threadsafe(synced.set_result, None)
+                self._loop.call_soon_threadsafe(self._finish, outcome)
+
+    def _finish(self, outcome: asyncio.Future[None]) -> None:
+        try:
+            self._folder.note_synced()
+        except OSError as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
 
     def close(self) -> None:
         self._sync_requests.put(None)

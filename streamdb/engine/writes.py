@@ -1,12 +1,12 @@
 """Deciding a write. All of it is pure: the stored item goes in, and the new item or a refusal comes out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 
 from msgspec import Struct
 
 from streamdb.model import limits
 from streamdb.model.errors import Invalid
-from streamdb.model.values import Item, decode_item, encode_item, normalise_item
+from streamdb.model.values import Item, encode_item, normalise_item, open_item
 from streamdb.storage.records import ITEM_JSON_START, ItemRecord, item_json, item_size
 
 Image = tuple[bytes, int]
@@ -49,17 +49,16 @@ class Delete(Write):
 
 
 class Edit(Write):
-    edit: Callable[[Item], Item]
-    """Gives a new item, and leaves the old one as it is."""
-    attributes: Iterable[str]
-    """The top-level attributes that `edit` may change."""
-    creates: bool
-    """Whether a missing item comes into being."""
+    edit: Callable[[Item | None], Item | None]
+    """Gives a new item and leaves the old one as it is. Given None, it may leave the item missing."""
+    reads: Set[str]
+    """The top-level attributes that `edit` looks into or changes."""
+    changes: Iterable[str]
 
     def new_image(self, old: ItemRecord | None) -> Image | None:
-        before = self.key if old is None else decode_item(item_json(old))
-        after = self.edit(before)
-        if old is None and not self.creates:
+        before = self.key if old is None else open_item(item_json(old), self.reads)
+        after = self.edit(None if old is None else before)
+        if after is None:
             return None
         size_bytes = normalise_item(before) if old is None else item_size(old)
         size_bytes += self._size_of_edited(after) - self._size_of_edited(before)
@@ -69,7 +68,7 @@ class Edit(Write):
 
     def _size_of_edited(self, item: Item) -> int:
         # Measuring also refuses a value that the edit has nested too deeply.
-        return normalise_item({name: item[name] for name in self.attributes if name in item})
+        return normalise_item({name: item[name] for name in self.changes if name in item})
 
 
 def image_of(item: Item) -> Image:

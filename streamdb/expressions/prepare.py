@@ -27,6 +27,8 @@ class Expressions:
         self.test: Test | None = None
         """The condition or the filter: no operation has both."""
         self.tested_attributes: set[str] = set()
+        self.attributes: set[str] = set()
+        """Every top-level attribute that the test, the update or the projection names."""
         self.update: Update | None = None
         self.key_condition: KeyCondition | None = None
         self.projection: Projection | None = None
@@ -45,9 +47,11 @@ class Expressions:
     def _compile(self, parameter: str, parser: Parser) -> None:
         if parameter == "ProjectionExpression":
             self.projection = Projection(parser.projection())
+            self.attributes.update(self.projection.attributes)
         elif parameter == "UpdateExpression":
             actions = parser.update()
             self.update = Update(actions)
+            self.attributes |= _attributes_in(*actions)
             self._note_values(parameter, *actions)
         elif parameter == "KeyConditionExpression":
             condition = parser.condition()
@@ -56,7 +60,8 @@ class Expressions:
         else:
             condition = parser.condition()
             self.test = compile_condition(condition)
-            self.tested_attributes = {node.attribute for node in walk(condition) if isinstance(node, Path)}
+            self.tested_attributes = _attributes_in(condition)
+            self.attributes |= self.tested_attributes
             self._note_values(parameter, condition)
 
     def _note_values(self, parameter: str, *roots: Node) -> None:
@@ -87,6 +92,10 @@ class Expressions:
         if self._unused_names:
             raise _unused("ExpressionAttributeNames", self._unused_names)
         raise _unused("ExpressionAttributeValues", values.keys() - self._parameter_using.keys())
+
+
+def _attributes_in(*roots: Node) -> set[str]:
+    return {node.attribute for node in walk(*roots) if isinstance(node, Path)}
 
 
 def _unused(parameter: str, keys: Collection[str]) -> Invalid:

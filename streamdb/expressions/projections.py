@@ -10,6 +10,7 @@ from streamdb.model.values import Item, Value
 class Projection:
     def __init__(self, paths: Iterable[Path]) -> None:
         self._tree = PathTree.of((path, True) for path in paths)
+        self.attributes: tuple[str, ...] = tuple(self._tree.children)
 
     def __call__(self, item: Item) -> Item:
         return _project_map(self._tree, item)

@@ -31,6 +31,11 @@ def normalise(text: str) -> tuple[str, int]:
     return text, ((len(whole) + 3) >> 1) + ((len(fraction) + 1) >> 1) + (text[0] == "-")
 
 
+_SMALL = {text: normalise(text) for text in map(str, range(1000))}
+find_small = _SMALL.get
+"""`normalise`, looked up, for the numbers that most items are full of."""
+
+
 def _respell(text: str) -> str:
     negative, digits, point = split(text)
     if not digits:

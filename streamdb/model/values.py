@@ -6,7 +6,7 @@ items, so nothing changes one in place.
 """
 
 import binascii
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -14,6 +14,7 @@ import msgspec
 
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, Malformed, invalid_parameter
+from streamdb.model.numbers import find_small
 from streamdb.model.numbers import normalise as normalise_number
 
 Value = dict[str, Any]
@@ -33,6 +34,16 @@ NESTED_TOO_DEEPLY = (
 
 encode_item: Callable[[Item], bytes] = msgspec.json.Encoder(order="sorted").encode
 decode_item: Callable[[bytes], Item] = msgspec.json.Decoder().decode
+_split_item: Callable[[bytes], dict[str, Any]] = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def open_item(json: bytes, names: Iterable[str]) -> Item:
+    """Decode only the named attributes. The others can be left out or encoded again, but not looked into."""
+    item = _split_item(json)
+    for name in names:
+        if name in item:
+            item[name] = decode_item(item[name])
+    return item
 
 
 def type_of(value: Value) -> str:
@@ -85,7 +96,7 @@ def _normalise_values(values: Any, level: int) -> int:
         if tag == "S":
             size += len(content) if content.isascii() else len(content.encode())
         elif tag == "N":
-            value[tag], number_size = normalise_number(content)
+            value[tag], number_size = find_small(content) or normalise_number(content)
             size += number_size
         elif (tag == "BOOL" and type(content) is bool) or (tag == "NULL" and content is True):
             size += 1
@@ -140,10 +151,11 @@ def _normalise_set(value: Value, tag: str, given: list[str]) -> int:
     if tag == "SS":
         members, size = given, utf8_length("".join(given))
     else:
-        normalise = normalise_number if tag == "NS" else _normalise_binary
         members, size = [], 0
         for text in given:
-            member, member_size = normalise(text)
+            member, member_size = (
+                _normalise_binary(text) if tag == "BS" else find_small(text) or normalise_number(text)
+            )
             members.append(member)
             size += member_size
     if len(set(members)) != len(members):

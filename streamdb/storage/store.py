@@ -13,6 +13,7 @@ import rocksdict
 from streamdb.model.errors import Damaged, Fault
 from streamdb.model.limits import KB, MB
 from streamdb.storage import keys
+from streamdb.storage.recent import RecentValues
 
 _LOG_FAMILY = "log"
 _LOG_BYTE = keys.LOG[0]
@@ -40,7 +41,9 @@ class Effects:
 
 class Store:
     def __init__(self, path: Path, cache_bytes: int, cut_damaged_log: bool = False) -> None:
-        families = _family_options(cache_bytes, cut_damaged_log)
+        recent_bytes = cache_bytes // 8
+        self._recent = RecentValues(recent_bytes)
+        families = _family_options(cache_bytes - recent_bytes, cut_damaged_log)
         try:
             self._database = rocksdict.Rdict(str(path), families["default"], column_families=families)
         except Exception as error:
@@ -53,10 +56,16 @@ class Store:
         self._write_options.no_slowdown = True
 
     def get(self, key: bytes) -> bytes | None:
-        try:
-            return (self._log if key[0] == _LOG_BYTE else self._values).get(key)
-        except Exception as error:
-            raise _fault(error) from None
+        """Not for changes, which are read in runs."""
+        value = self._recent.get(key)
+        if value is None:
+            try:
+                value = self._values.get(key)
+            except Exception as error:
+                raise _fault(error) from None
+            if value is not None:
+                self._recent.note({key: value})
+        return value
 
     def read(
         self, start: bytes, end: bytes, max_rows: int, max_bytes: int, reverse: bool = False
@@ -123,6 +132,9 @@ class Store:
             if "Write stall" in str(error):
                 raise WriteStalled from None
             raise _fault(error) from None
+        self._recent.note(effects.values)
+        if any(start[0] != _LOG_BYTE for start, _ in effects.cleared):
+            self._recent.forget_all()
 
     def sync(self) -> None:
         """Make all earlier writes durable. It releases the GIL, so call it in a thread."""

@@ -71,14 +71,16 @@ async def patch_item(request: Request, patch: _PlainItem) -> Response:
     """Apply a JSON merge patch to an item: null removes an attribute, and an object merges into a map."""
     table, key = await _locate(request)
 
-    def apply(item: Item) -> Item:
+    def apply(item: Item | None) -> Item | None:
+        if item is None:
+            return None
         patched = plain.merge_patch(item, patch)
         normalise_item({name: patched[name] for name in key if name in patched})
         _check_same_key(patched, key)
         return patched
 
     guard = Preconditions(request.headers).check
-    _, new = await table.write(Edit(key, table.item_keys.encode(key), guard, apply, patch, creates=False))
+    _, new = await table.write(Edit(key, table.item_keys.encode(key), guard, apply, {*key, *patch}, patch))
     return _item_response(_existing(new))
 
 
