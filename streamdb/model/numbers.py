@@ -76,8 +76,10 @@ def _check_range(digits: str, point: int) -> None:
 
 
 def add(left: str, right: str) -> str:
-    return normalise(str(_EXACT.add(Decimal(left), Decimal(right))))[0]
+    if "." in left or "." in right:
+        return normalise(str(_EXACT.add(Decimal(left), Decimal(right))))[0]
+    return normalise(str(int(left) + int(right)))[0]
 
 
 def subtract(left: str, right: str) -> str:
-    return normalise(str(_EXACT.subtract(Decimal(left), Decimal(right))))[0]
+    return add(left, right[1:] if right[0] == "-" else "-" + right)

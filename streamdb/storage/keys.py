@@ -71,8 +71,9 @@ def position_of(change_key: bytes) -> int:
     return int.from_bytes(change_key[-_POSITION.size :])
 
 
-def hash_of(item_key: bytes) -> int:
-    return int.from_bytes(item_key[_HASH_START:ITEM_COLLECTION_PREFIX_BYTES])
+def in_one_collection(start: bytes, end: bytes) -> bool:
+    shared = ITEM_COLLECTION_PREFIX_BYTES
+    return start[:shared] == end[:shared] and start.startswith(_ITEM)
 
 
 def _encode_number(number: str) -> bytes:

@@ -78,6 +78,10 @@ class Store:
         # the lower bound sets the upper one, and its `items()` ends quietly at a damaged block.
         options = rocksdict.ReadOptions()
         options.set_iterate_upper_bound(end)
+        if keys.in_one_collection(start, end):
+            options.set_prefix_same_as_start(True)  # Skips files by their filters, and bounds a reverse read.
+        else:
+            options.set_total_order_seek(True)
         cursor = self._family(start).iter(options)
         try:
             if reverse:
@@ -227,6 +231,13 @@ def _family_options(cache_bytes: int, cut_damaged_log: bool) -> dict[str, rocksd
 
     value_blocks = rocksdict.BlockBasedOptions()
     value_blocks.set_bloom_filter(10, False)
+    values = family(value_blocks)
+    values.set_prefix_extractor(
+        rocksdict.SliceTransform.create_fixed_prefix(keys.ITEM_COLLECTION_PREFIX_BYTES)
+    )
+    values.set_memtable_prefix_bloom_ratio(0.02)
+    # A scan steps over every tombstone, so a file that is half tombstones is compacted early.
+    values.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.5)
     log_blocks = rocksdict.BlockBasedOptions()
     log_blocks.set_block_size(32 * KB)
-    return {"default": family(value_blocks), _LOG_FAMILY: family(log_blocks)}
+    return {"default": values, _LOG_FAMILY: family(log_blocks)}
