@@ -41,9 +41,9 @@ class Effects:
 
 class Store:
     def __init__(self, path: Path, cache_bytes: int, cut_damaged_log: bool = False) -> None:
-        recent_bytes = cache_bytes // 8
-        self._recent = RecentValues(recent_bytes)
-        families = _family_options(cache_bytes - recent_bytes, cut_damaged_log)
+        # A quarter of the budget is left for what the allocator loses to fragmentation.
+        self._recent = RecentValues(cache_bytes // 8)
+        families = _family_options(cache_bytes * 5 // 8, cut_damaged_log)
         try:
             self._database = rocksdict.Rdict(str(path), families["default"], column_families=families)
         except Exception as error:
@@ -196,7 +196,7 @@ def _fault(error: Exception) -> Fault:
 def _family_options(cache_bytes: int, cut_damaged_log: bool) -> dict[str, rocksdict.Options]:
     """Blocks, indexes, filters and memtables are all charged to the one cache."""
     cache = rocksdict.Cache(cache_bytes)
-    write_buffer_bytes = min(_MAX_WRITE_BUFFER_BYTES, cache_bytes // 16)
+    write_buffer_bytes = min(_MAX_WRITE_BUFFER_BYTES, cache_bytes // 10)
     write_buffers = rocksdict.WriteBufferManager.new_write_buffer_manager_with_cache(
         cache_bytes, False, cache
     )
