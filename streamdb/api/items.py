@@ -11,7 +11,7 @@ from streamdb.engine.writes import Edit, Guard, image_of
 from streamdb.expressions import Expressions, Projection, Update, prepare
 from streamdb.model.errors import ConditionFailed, Invalid, invalid_parameter
 from streamdb.model.values import Item, encode_item, normalise_item, open_item
-from streamdb.storage.records import ItemRecord, item_json, item_size
+from streamdb.storage.records import item_json, item_size
 
 
 class Projecting(Shape, kw_only=True):

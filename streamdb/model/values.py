@@ -90,9 +90,10 @@ def _normalise_values(values: Any, level: int) -> int:
     for value in values:
         try:
             (tag,) = value
-        except ValueError:
-            tag = _only_type(value)
-        content = value[tag]
+        except (TypeError, ValueError):
+            tag = _only_type({} if value is None else value)
+        if (content := value[tag]) is None:
+            _only_type(value)
         if tag == "S":
             size += len(content) if content.isascii() else len(content.encode())
         elif tag == "N":

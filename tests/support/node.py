@@ -1,0 +1,139 @@
+"""The engine and the operations in the test's own process, where time and the journal can be replaced."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager, closing
+
+from streamdb.api import OPERATIONS
+from streamdb.app import run_engine
+from streamdb.engine.clock import Clock
+from streamdb.engine.journal import LocalJournal
+from streamdb.settings import Settings
+from streamdb.storage.folder import open_folder
+from tests.support.tables import key, table_request
+
+HOUR = 3600
+_BY_NAME = {target.decode().partition(".")[2]: operation for target, operation in OPERATIONS.items()}
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.001)
+
+
+async def let_others_run():
+    """Enough turns of the event loop for anything that is not blocked to finish."""
+    for _ in range(50):
+        await asyncio.sleep(0)
+
+
+class ManualClock(Clock):
+    def __init__(self, micros=1_750_000_000_000_000):
+        self.micros = micros
+        self._sleeping = None
+
+    def now_micros(self):
+        return self.micros
+
+    async def sleep(self, seconds):
+        self._sleeping = asyncio.Event()
+        await self._sleeping.wait()
+
+    async def advance(self, seconds):
+        """Move the time, and wait for one whole round of trimming."""
+        await until(lambda: self._sleeping and not self._sleeping.is_set())
+        self.micros += round(seconds * 1_000_000)
+        self._sleeping.set()
+        await until(lambda: not self._sleeping.is_set())
+
+
+class SteeredJournal:
+    """Holds each commit where a test says, in either order of applying and making durable."""
+
+    def __init__(self, local, applies_first):
+        self._local = local
+        self.applies_first = applies_first
+        self.check_room = local.check_room
+        self.pause = let_others_run
+        """What a commit that is not held waits for, just before it is durable. It may raise."""
+        self._held = []
+
+    def commit(self, effects):
+        return asyncio.ensure_future(self._commit(effects))
+
+    async def _commit(self, effects):
+        gate = self._held.pop(0) if self._held else None
+        if self.applies_first:
+            await self._local.commit(effects)
+            await (gate or self.pause())
+        else:
+            await (gate or self.pause())
+            await self._local.commit(effects)
+
+    def hold(self):
+        """Returns a future. The next commit waits for it, and fails with its exception."""
+        release = asyncio.get_running_loop().create_future()
+        self._held.append(release)
+        return release
+
+
+class Node:
+    def __init__(self, service, folder, journal, clock):
+        self.service, self.folder, self.journal, self.clock = service, folder, journal, clock
+
+    async def call(self, operation_name, **request):
+        operation = _BY_NAME[operation_name]
+        return json.loads(await operation.run(self.service, operation.decode(json.dumps(request).encode())))
+
+    async def create_table(self, name="things", **options):
+        created = await self.call("CreateTable", **table_request(name, **options))
+        return created["TableDescription"].get("LatestStreamArn")
+
+    def put(self, pk, value="v", table="things", **more):
+        return self.call("PutItem", TableName=table, Item=key(pk) | {"v": {"S": value}}, **more)
+
+    async def get(self, pk, table="things"):
+        item = (await self.call("GetItem", TableName=table, Key=key(pk))).get("Item")
+        return item and item["v"]["S"]
+
+    async def items(self, table="things", **request):
+        page = await self.call("Scan", TableName=table, **request)
+        if "LastEvaluatedKey" not in page:
+            return page["Items"]
+        return page["Items"] + await self.items(
+            table, **request | {"ExclusiveStartKey": page["LastEvaluatedKey"]}
+        )
+
+    async def shards(self, arn):
+        return (await self.call("DescribeStream", StreamArn=arn))["StreamDescription"]["Shards"]
+
+    async def iterator(self, arn, kind="TRIM_HORIZON", shard=None, **more):
+        shard_id = (shard or (await self.shards(arn))[0])["ShardId"]
+        reply = await self.call(
+            "GetShardIterator", StreamArn=arn, ShardId=shard_id, ShardIteratorType=kind, **more
+        )
+        return reply["ShardIterator"]
+
+    async def read_from(self, token):
+        records = []
+        while token and (page := await self.call("GetRecords", ShardIterator=token))["Records"]:
+            records += page["Records"]
+            token = page.get("NextShardIterator")
+        return records
+
+    async def records(self, arn):
+        records = []
+        for shard in await self.shards(arn):
+            records += await self.read_from(await self.iterator(arn, shard=shard))
+        return records
+
+
+@asynccontextmanager
+async def running_node(path, clock=None, applies_first=None, **settings):
+    """With `applies_first`, the journal is a steered one."""
+    settings, clock = Settings(**settings), clock or ManualClock()
+    with open_folder(path, settings.cache_size) as folder, closing(LocalJournal(folder, 0)) as local:
+        journal = local if applies_first is None else SteeredJournal(local, applies_first)
+        async with run_engine(folder.store, journal, clock, settings) as (service, _):
+            yield Node(service, folder, journal, clock)
