@@ -57,7 +57,7 @@ class SteeredJournal:
         self.check_room = local.check_room
         self.pause = let_others_run
         """What a commit that is not held waits for, just before it is durable. It may raise."""
-        self._held = []
+        self._held, self._releases = [], []
 
     def commit(self, effects):
         return asyncio.ensure_future(self._commit(effects))
@@ -75,7 +75,13 @@ class SteeredJournal:
         """Returns a future. The next commit waits for it, and fails with its exception."""
         release = asyncio.get_running_loop().create_future()
         self._held.append(release)
+        self._releases.append(release)
         return release
+
+    def release_all(self):
+        for release in self._releases:
+            if not release.done():
+                release.set_result(None)
 
 
 class Node:
@@ -136,4 +142,8 @@ async def running_node(path, clock=None, applies_first=None, **settings):
     with open_folder(path, settings.cache_size) as folder, closing(LocalJournal(folder, 0)) as local:
         journal = local if applies_first is None else SteeredJournal(local, applies_first)
         async with run_engine(folder.store, journal, clock, settings) as (service, _):
-            yield Node(service, folder, journal, clock)
+            try:
+                yield Node(service, folder, journal, clock)
+            finally:
+                if journal is not local:
+                    journal.release_all()  # Or a failed test would hang.
