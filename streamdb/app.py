@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -18,7 +19,10 @@ from streamdb.engine.catalog import Catalog
 from streamdb.engine.clock import Clock
 from streamdb.engine.group import Group
 from streamdb.engine.journal import Journal, LocalJournal
-from streamdb.engine.trimming import Trimmer
+from streamdb.engine.reclaiming import Reclaimer
+from streamdb.engine.splits import SplitPolicy, Splitter
+from streamdb.engine.table import IndexPolicy
+from streamdb.engine.trimming import LogPolicy, Trimmer
 from streamdb.gateway.access import Access
 from streamdb.gateway.connection import Connection, Gateway
 from streamdb.gateway.credentials import AccessKey, ensure_admin_key
@@ -28,6 +32,11 @@ from streamdb.model.errors import Fault
 from streamdb.settings import Settings
 from streamdb.storage.folder import open_folder
 from streamdb.storage.store import Store
+from streamdb_consumers.control import control_routes
+from streamdb_consumers.expiry import Expiry
+from streamdb_consumers.indexes import IndexWriter
+from streamdb_consumers.runtime import Runtime
+from streamdb_consumers.subscriptions import subscription_routes
 
 _DRAIN_SECONDS = 10
 
@@ -47,9 +56,9 @@ async def serve(
         endpoint.save(folder.path)
 
         with closing(LocalJournal(folder, settings.min_free_disk)) as journal:
-            async with run_engine(folder.store, journal, Clock(), settings) as (service, failed):
-                server = _http_server(Gateway(service, access, settings.stall_timeout))
-                failed.add_done_callback(lambda _: setattr(server, "should_exit", True))
+            async with run_engine(folder.store, journal, Clock(), settings) as node:
+                server = _http_server(node, Gateway(node.service, access, settings.stall_timeout))
+                node.failed.add_done_callback(lambda _: setattr(server, "should_exit", True))
                 # After draining, uvicorn raises the signal again for the handler that it replaced.
                 for stop_signal in (signal.SIGINT, signal.SIGTERM):
                     signal.signal(stop_signal, server.handle_exit)
@@ -58,28 +67,49 @@ async def serve(
                 await server.serve([listener])
 
 
+@dataclass(frozen=True)
+class Node:
+    service: Service
+    runtime: Runtime
+    failed: asyncio.Future[Any]
+    """Done once a fault has stopped the node."""
+
+
 @asynccontextmanager
-async def run_engine(
-    store: Store, journal: Journal, clock: Clock, settings: Settings
-) -> AsyncIterator[tuple[Service, asyncio.Future[Any]]]:
-    """Gives the service, and a future that is done once a fault has stopped it. Leaving raises that fault."""
+async def run_engine(store: Store, journal: Journal, clock: Clock, settings: Settings) -> AsyncIterator[Node]:
+    """Leaving raises the fault that stopped the node, if one did."""
     group = Group(store, journal)
-    catalog = Catalog(group, clock)
-    trimmer = Trimmer(catalog, settings.stream_retention)
-    trimming = asyncio.create_task(trimmer.run())
-    failed = asyncio.create_task(asyncio.wait((group.failed, trimming), return_when=asyncio.FIRST_COMPLETED))
+    catalog = _catalog(group, clock, settings)
+    reclaimer = Reclaimer(group)
+    log_policy = LogPolicy(settings.stream_retention, settings.shard_lifetime, settings.consumer_log_budget)
+    trimmer = Trimmer(catalog, reclaimer, log_policy)
+    splitter = Splitter(
+        catalog, SplitPolicy(settings.split_size, settings.split_heat, settings.split_heat_period)
+    )
+    runtime = Runtime(catalog, {"index": IndexWriter, "ttl": Expiry})
+    tasks = [
+        asyncio.create_task(part.run(), name=type(part).__name__) for part in (trimmer, splitter, runtime)
+    ]
+    never_ending: list[asyncio.Future[Any]] = [group.failed, *tasks]
+    failed = asyncio.create_task(asyncio.wait(never_ending, return_when=asyncio.FIRST_COMPLETED))
     try:
-        yield Service(catalog, settings.region), failed
+        yield Node(Service(catalog, settings.region), runtime, failed)
     finally:
-        trimming.cancel()
-        await asyncio.wait((trimming, failed))
+        for task in tasks:
+            task.cancel()
+        outcomes = await asyncio.gather(*tasks, failed, return_exceptions=True)
         await group.drain()
-        with closing(trimmer):
+        with closing(reclaimer):
             if group.failed.done():
                 raise group.failed.result()
-            if not trimming.cancelled():
-                trimming.result()
+            for outcome in outcomes:
+                if isinstance(outcome, Exception):
+                    raise outcome
             store.flush()  # So that the next start has no log to replay.
+
+
+def _catalog(group: Group, clock: Clock, settings: Settings) -> Catalog:
+    return Catalog(group, clock, IndexPolicy(settings.index_max_lag, settings.index_delay))
 
 
 async def repair(settings: Settings) -> list[str]:
@@ -88,7 +118,7 @@ async def repair(settings: Settings) -> list[str]:
         open_folder(settings.data, settings.cache_size, repair=True) as folder,
         closing(LocalJournal(folder, min_free_bytes=0)) as journal,
     ):
-        replaced = await Catalog(Group(folder.store, journal), Clock()).replace_streams()
+        replaced = await _catalog(Group(folder.store, journal), Clock(), settings).replace_streams()
         folder.note_synced()
         return replaced
 
@@ -103,9 +133,10 @@ def _listen(host: str, port: int) -> socket.socket:
         raise Fault(f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port.") from None
 
 
-def _http_server(gateway: Gateway) -> uvicorn.Server:
+def _http_server(node: Node, gateway: Gateway) -> uvicorn.Server:
+    routers = (control_routes(node.runtime), subscription_routes(node.service.catalog))
     config = uvicorn.Config(
-        create_app(gateway.service),
+        create_app(node.service, routers),
         http=cast(Any, partial(Connection, gateway)),
         interface="asgi3",
         ws="none",

@@ -1,28 +1,15 @@
 """The server's settings, and their defaults."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from streamdb.model.limits import KB, MB
+from streamdb.model.limits import MB
+from streamdb.model.quantities import parse_bytes, parse_seconds
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_BYTES = {"b": 1, "kb": KB, "mb": MB, "gb": KB * MB, "kib": KB, "mib": MB, "gib": KB * MB}
-
-
-def _quantity(text: object, units: dict[str, float] | dict[str, int], example: str) -> object:
-    if not isinstance(text, str):
-        return text
-    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
-    if match is None or (match[2] not in units and match[0] != "0"):
-        raise ValueError(f"give a number and a unit ({', '.join(units)}), such as {example}")
-    return round(float(match[1]) * units.get(match[2], 0), None if units is _BYTES else 3)
-
-
-Seconds = Annotated[float, BeforeValidator(lambda text: _quantity(text, _SECONDS, "30s or 24h"))]
-Bytes = Annotated[int, BeforeValidator(lambda text: _quantity(text, _BYTES, "512MB"))]
+Seconds = Annotated[float, BeforeValidator(parse_seconds)]
+Bytes = Annotated[int, BeforeValidator(parse_bytes)]
 
 
 def _at_least(least: float, written: str) -> AfterValidator:
@@ -51,3 +38,10 @@ class Settings(BaseModel):
     cache_size: Annotated[Bytes, _at_least(16 * MB, "16MB"), Field(lt=2**63)] = _written("512MB")
     min_free_disk: Bytes = _written("256MB")
     stall_timeout: Annotated[Seconds, _at_least(0.1, "100ms")] = _written("10s")
+    shard_lifetime: Annotated[Seconds, _at_least(1, "1s")] = _written("4h")
+    consumer_log_budget: Bytes = _written("10GB")
+    index_delay: Seconds = _written("0s")
+    index_max_lag: int = Field(100_000, ge=1)
+    split_size: Annotated[Bytes, _at_least(1024, "1KB")] = _written("10GB")
+    split_heat: int = Field(1000, ge=1)
+    split_heat_period: Annotated[Seconds, _at_least(0.1, "100ms")] = _written("5m")

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, get_type_hints
 
-from streamdb.api import batches, items, queries, streams, tables
+from streamdb.api import batches, items, queries, streams, tables, time_to_live
 from streamdb.api.requests import RequestDecoder
 from streamdb.api.service import Service
 
@@ -27,6 +27,8 @@ OPERATIONS = _by_target(
     tables.update_table,
     tables.delete_table,
     tables.list_tables,
+    time_to_live.update_time_to_live,
+    time_to_live.describe_time_to_live,
     items.get_item,
     items.put_item,
     items.update_item,

@@ -1,13 +1,12 @@
 """BatchGetItem and BatchWriteItem."""
 
-from collections import defaultdict
 from collections.abc import Sized
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, json, to_builtins
 
-from streamdb import capacity
 from streamdb.api import replies
+from streamdb.api.consumption import REPORTED, Consumption, all_added_to
 from streamdb.api.items import Projecting
 from streamdb.api.requests import (
     Attributes,
@@ -19,10 +18,10 @@ from streamdb.api.requests import (
     violation,
 )
 from streamdb.api.service import Service
-from streamdb.engine.table import Table, write_all
+from streamdb.engine.table import Table, stage_all
 from streamdb.engine.writes import Write, image_of
 from streamdb.model import limits
-from streamdb.model.errors import Invalid
+from streamdb.model.errors import Invalid, TableNotFound
 from streamdb.model.values import normalise_item
 from streamdb.storage.records import item_size
 
@@ -68,32 +67,33 @@ async def batch_get_item(service: Service, request: BatchGetItem) -> bytes:
 
     responses: dict[str, list[Raw]] = {}
     unprocessed: dict[str, Any] = {}
-    units: dict[str, float] = dict.fromkeys(wanted, 0.0)
-    bytes_left = limits.BATCH_GET_BYTES
+    consumed = {table: Consumption(table, request.return_consumed_capacity) for table in tables}
+    bytes_left, json_bytes_left = limits.BATCH_GET_BYTES, limits.BATCH_GET_JSON_BYTES
     for (name, part), table, projection, keys in zip(
         wanted.items(), tables, projections, stored_keys, strict=True
     ):
         found = responses[name] = []
         for index, stored_key in enumerate(keys):
             record = await table.get(stored_key)
+            if table.spec.deleted:
+                raise TableNotFound(name)
             size_bytes = item_size(record)
-            if (bytes_left := bytes_left - size_bytes) < 0:
+            bytes_left, json_bytes_left = bytes_left - size_bytes, json_bytes_left - len(record or b"")
+            if bytes_left < 0 or json_bytes_left < 0:
                 unprocessed[name] = replies.present(to_builtins(part)) | {"Keys": part.keys[index:]}
                 break
-            units[name] += capacity.read_units(size_bytes, part.consistent_read)
+            consumed[table].read(size_bytes, part.consistent_read)
             if record is not None:
                 found.append(Raw(replies.projected_json(record, projection)))
 
     reply = json.encode({"Responses": responses, "UnprocessedKeys": unprocessed})
-    if request.return_consumed_capacity in replies.REPORTED:
-        return replies.with_capacities(reply, request.return_consumed_capacity, units)
-    return reply
+    return all_added_to(reply, consumed.values()) if request.return_consumed_capacity in REPORTED else reply
 
 
 def _stored_keys(table: Table, keys: list[Attributes]) -> list[bytes]:
     for key in keys:
         normalise_item(key)
-    stored_keys = list(map(table.item_keys.encode, keys))
+    stored_keys = list(map(table.keys.encode, keys))
     _check_distinct(stored_keys)
     return stored_keys
 
@@ -115,14 +115,15 @@ async def batch_write_item(service: Service, request: BatchWriteItem) -> bytes:
     # Freed now, the decoded items' memory is still in the CPU's cache for the next request.
     for requests in wanted.values():
         requests.clear()
-    outcomes = await write_all(writes, service.clock.now_micros())
+    outcomes, durable = stage_all(writes, service.clock.now_micros())
+    await durable
     reply = b'{"UnprocessedItems":{}}'
-    if request.return_consumed_capacity in replies.REPORTED:
-        units: dict[str, float] = defaultdict(float)
-        for (table, _), outcome in zip(writes, outcomes, strict=True):
-            units[table.spec.name] += replies.write_units(outcome)
-        return replies.with_capacities(reply, request.return_consumed_capacity, units)
-    return reply
+    if request.return_consumed_capacity not in REPORTED:
+        return reply
+    consumed = {table: Consumption(table, request.return_consumed_capacity) for table in tables}
+    for (table, _), outcome in zip(writes, outcomes, strict=True):
+        consumed[table].write(outcome)
+    return all_added_to(reply, consumed.values())
 
 
 def _write_of(table: Table, request: WriteRequest) -> Write:

@@ -2,15 +2,15 @@
 
 from typing import Literal
 
-from streamdb import capacity
 from streamdb.api import replies
+from streamdb.api.consumption import REPORTED, Consumption
 from streamdb.api.requests import Attributes, CapacityReport, CollectionReport, Shape, TableName
 from streamdb.api.service import Service
-from streamdb.engine.table import Outcome
+from streamdb.engine.table import Outcome, Table
 from streamdb.engine.writes import Edit, Guard, image_of
 from streamdb.expressions import Expressions, Projection, Update, prepare
 from streamdb.model.errors import ConditionFailed, Invalid, invalid_parameter
-from streamdb.model.values import Item, encode_item, normalise_item, open_item
+from streamdb.model.values import Item, encode_item, normalise_item, open_item, pick_attributes
 from streamdb.storage.records import item_json, item_size
 
 
@@ -63,11 +63,11 @@ async def get_item(service: Service, request: GetItem) -> bytes:
     normalise_item(request.key)
     projection = request.projection()
     table = await service.catalog.table(request.table_name)
-    record = await table.get(table.item_keys.encode(request.key))
+    record = await table.get(table.keys.encode(request.key))
     reply = b"{}" if record is None else b'{"Item":%b}' % replies.projected_json(record, projection)
-    if request.return_consumed_capacity in replies.REPORTED:
-        units = capacity.read_units(item_size(record), request.consistent_read)
-        return replies.with_capacity(reply, request.return_consumed_capacity, request.table_name, units)
+    if request.return_consumed_capacity in REPORTED:
+        consumption = Consumption(table, request.return_consumed_capacity)
+        return consumption.read(item_size(record), request.consistent_read).added_to(reply)
     return reply
 
 
@@ -77,14 +77,14 @@ async def put_item(service: Service, request: PutItem) -> bytes:
     table = await service.catalog.table(request.table_name)
     put = table.put_of(request.item, image, guard)
     request.item.clear()  # As in a batch: free it while its memory is in the CPU's cache.
-    return _reply(request, await table.write(put))
+    return _reply(request, table, await table.write(put))
 
 
 async def delete_item(service: Service, request: DeleteItem) -> bytes:
     normalise_item(request.key)
     guard = _replacement_guard(request)
     table = await service.catalog.table(request.table_name)
-    return _reply(request, await table.write(table.delete_of(request.key, guard)))
+    return _reply(request, table, await table.write(table.delete_of(request.key, guard)))
 
 
 async def update_item(service: Service, request: UpdateItem) -> bytes:
@@ -97,7 +97,7 @@ async def update_item(service: Service, request: UpdateItem) -> bytes:
     expressions = prepare(texts, request.expression_attribute_names, values)
     update = expressions.update or _NO_UPDATE
     table = await service.catalog.table(request.table_name)
-    stored_key = table.item_keys.encode(key)
+    stored_key = table.keys.encode(key)
     for name in key:
         if name in update.attributes:
             raise invalid_parameter(f"Cannot update attribute {name}. This attribute is part of the key")
@@ -107,8 +107,17 @@ async def update_item(service: Service, request: UpdateItem) -> bytes:
         new = update(old or key, values or {})
         return new if old or update.creates else None
 
-    edit = Edit(key, stored_key, None, apply, expressions.attributes, update.attributes)
-    return _reply(request, await table.write(edit), update)
+    edit = Edit(
+        key, stored_key, None, apply, expressions.attributes, update.attributes, table.check_index_keys
+    )
+    old, _ = outcome = await table.write(edit)
+    parts: Item = {}
+    if request.return_values == "UPDATED_NEW":
+        before = key if old is None else pick_attributes(item_json(old), expressions.attributes)
+        parts = update.written_parts(before, values or {})
+    elif request.return_values == "UPDATED_OLD" and old is not None:
+        parts = update.replaced_parts(pick_attributes(item_json(old), update.attributes))
+    return _reply(request, table, outcome, parts)
 
 
 _NO_UPDATE = Update([])
@@ -135,18 +144,14 @@ def _check_condition(request: _Writing, expressions: Expressions, old: Item | No
         raise ConditionFailed(encode_item(old) if old and wanted else None)
 
 
-def _reply(request: _Writing, outcome: Outcome, update: Update = _NO_UPDATE) -> bytes:
+def _reply(request: _Writing, table: Table, outcome: Outcome, updated_parts: Item | None = None) -> bytes:
     reply = b"{}"
-    wanted = request.return_values
-    if wanted is not None and wanted != "NONE":
-        old, new = outcome
-        record = old if wanted.endswith("OLD") else new
-        parts = None
-        if wanted.startswith("UPDATED"):
-            parts = update.replaced_parts if wanted == "UPDATED_OLD" else update.written_parts
-        if record is not None and (attributes := replies.projected_json(record, parts)) != b"{}":
-            reply = b'{"Attributes":%b}' % attributes
-    if request.return_consumed_capacity in replies.REPORTED:
-        units = replies.write_units(outcome)
-        return replies.with_capacity(reply, request.return_consumed_capacity, request.table_name, units)
+    if updated_parts:
+        reply = b'{"Attributes":%b}' % encode_item(updated_parts)
+    elif request.return_values in ("ALL_OLD", "ALL_NEW") and (
+        record := outcome[request.return_values == "ALL_NEW"]
+    ):
+        reply = b'{"Attributes":%b}' % item_json(record)
+    if request.return_consumed_capacity in REPORTED:
+        return Consumption(table, request.return_consumed_capacity).write(outcome).added_to(reply)
     return reply

@@ -5,18 +5,20 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from streamdb import capacity
-from streamdb.api import replies
+from streamdb.api import indexes
+from streamdb.api.consumption import REPORTED, Consumption
 from streamdb.api.items import Projecting
 from streamdb.api.requests import Attributes, CapacityReport, TableName, violated, violation
 from streamdb.api.service import Service
+from streamdb.engine.indexes import Index
+from streamdb.engine.pacing import Pacer
 from streamdb.engine.pages import read_page
 from streamdb.engine.table import Table
 from streamdb.expressions import Expressions, prepare
 from streamdb.model import limits
-from streamdb.model.errors import Invalid
+from streamdb.model.errors import Invalid, invalid_parameter
 from streamdb.model.tables import HASH_SPACE
-from streamdb.model.values import decode_item, encode_item, normalise_item, open_item
+from streamdb.model.values import encode_item, normalise_item, open_item, pick_attributes
 from streamdb.storage import keys
 from streamdb.storage.records import ITEM_JSON_START, ItemRecord, item_json, item_size
 
@@ -53,9 +55,9 @@ async def query(service: Service, request: Query) -> bytes:
         raise Invalid(
             "Either the KeyConditions or KeyConditionExpression parameter must be specified in the request."
         )
-    table = await _table(service, request)
-    schema = table.spec.schema
-    partition_value, operator, operands = expressions.key_condition.bind(
+    page = await _new_page(service, request, expressions)
+    schema = page.source.spec.schema
+    equal, operator, operands = expressions.key_condition.bind(
         schema, request.expression_attribute_values or {}
     )
     if expressions.test is not None:
@@ -65,37 +67,36 @@ async def query(service: Service, request: Query) -> bytes:
                     "Filter Expression can only contain non-primary key attributes: "
                     f"Primary key attribute: {attribute.name}"
                 )
-    start, end = table.item_keys.query_range(partition_value, operator, operands)
+    start, end = page.source.keys.query_range(equal, operator, operands)
     reverse = request.scan_index_forward is False
     if request.exclusive_start_key is not None:
-        start_key = _start_key(table, request.exclusive_start_key)
+        start_key = _start_key(page.source, request.exclusive_start_key)
         if not start <= start_key < end:
-            same_partition = request.exclusive_start_key[schema.partition.name][schema.partition.type]
             raise Invalid(
                 "The provided starting key does not match the range key predicate"
-                if same_partition == partition_value
+                if keys.in_one_collection(start, start_key)
                 else "The provided starting key is outside query boundaries based on provided conditions"
             )
         start, end = (start, start_key) if reverse else (keys.just_after(start_key), end)
-    return await _Page(request, expressions).read(table, (start, end), reverse)
+    return await page.read((start, end), reverse)
 
 
 async def scan(service: Service, request: Scan) -> bytes:
     segment, total = _segment(request)
     expressions = _prepare(request)
-    table = await _table(service, request)
-    start, end = table.item_keys.hash_range(
+    page = await _new_page(service, request, expressions)
+    start, end = page.source.keys.hash_range(
         HASH_SPACE * segment // total, HASH_SPACE * (segment + 1) // total
     )
     if request.exclusive_start_key is not None:
-        start_key = _start_key(table, request.exclusive_start_key)
+        start_key = _start_key(page.source, request.exclusive_start_key)
         if not start <= start_key < end:
             raise Invalid(
                 "The provided starting key is invalid: Invalid ExclusiveStartKey. Please use "
                 f"ExclusiveStartKey with correct Segment. TotalSegments: {total} Segment: {segment}"
             )
         start = keys.just_after(start_key)
-    return await _Page(request, expressions).read(table, (start, end), reverse=False)
+    return await page.read((start, end), reverse=False)
 
 
 def _segment(request: Scan) -> tuple[int, int]:
@@ -145,17 +146,39 @@ def _check_select(request: _Paging) -> None:
         raise Invalid("ALL_PROJECTED_ATTRIBUTES can be used only when Querying using an IndexName")
 
 
-async def _table(service: Service, request: _Paging) -> Table:
+async def _new_page(service: Service, request: Query | Scan, expressions: Expressions) -> "_Page":
     table = await service.catalog.table(request.table_name)
-    if request.index_name is not None:
-        raise Invalid(f"The table does not have the specified index: {request.index_name}")
-    return table
+    if request.index_name is None:
+        return _Page(request, expressions, table, None)
+    await indexes.give_a_moment(table, _index(table, request, expressions))
+    table = await service.catalog.table(request.table_name)
+    index = _index(table, request, expressions)
+    if index.consumer.in_snapshot:
+        raise Invalid(f"Cannot read from backfilling global secondary index: {request.index_name}")
+    return _Page(request, expressions, table, index)
 
 
-def _start_key(table: Table, key: Attributes) -> bytes:
+def _index(table: Table, request: _Paging, expressions: Expressions) -> Index:
+    name = request.index_name or ""
+    index = table.index(name)
+    if request.consistent_read:
+        raise Invalid("Consistent reads are not supported on global secondary indexes")
+    if index.projected is not None:
+        if request.select == "ALL_ATTRIBUTES":
+            raise invalid_parameter(
+                f"Select type ALL_ATTRIBUTES is not supported for global secondary index {name} "
+                "because its projection type is not ALL"
+            )
+        wanted = expressions.projection.attributes if expressions.projection else ()
+        if missing := [attribute for attribute in wanted if attribute not in index.projected]:
+            raise invalid_parameter(f"Global secondary index {name} does not project [{', '.join(missing)}]")
+    return index
+
+
+def _start_key(source: Table | Index, key: Attributes) -> bytes:
     try:
         normalise_item(key)
-        return table.item_keys.encode(key)
+        return source.keys.encode(key)
     except Invalid as error:
         raise Invalid(f"The provided starting key is invalid: {error}") from None
 
@@ -163,34 +186,37 @@ def _start_key(table: Table, key: Attributes) -> bytes:
 class _Page:
     """Gathers the items that pass the filter, and writes the reply."""
 
-    __slots__ = ("_expressions", "_items", "_request", "_scanned_bytes", "_scanned_count")
-
-    def __init__(self, request: Query | Scan, expressions: Expressions) -> None:
+    def __init__(
+        self, request: Query | Scan, expressions: Expressions, table: Table, index: Index | None
+    ) -> None:
+        self.source = index or table
+        self._table = table
+        self._index = index
         self._request = request
         self._expressions = expressions
         self._items: list[bytes] = []
         self._scanned_count = 0
         self._scanned_bytes = 0
 
-    async def read(self, table: Table, key_range: keys.Range, reverse: bool) -> bytes:
-        request = self._request
-        last = await read_page(table, key_range, request.limit or sys.maxsize, reverse, self._take)
+    async def read(self, key_range: keys.Range, reverse: bool) -> bytes:
+        request, max_items = self._request, self._request.limit or sys.maxsize
+        last = await read_page(self._table, self._index, key_range, max_items, reverse, self._take)
         counts = b'"Count":%d,"ScannedCount":%d' % (len(self._items), self._scanned_count)
         if last is not None:
-            last_key = table.spec.schema.key_of(decode_item(item_json(last)))
+            last_key = pick_attributes(item_json(last), self.source.keys.names)
             counts += b',"LastEvaluatedKey":' + encode_item(last_key)
         if request.select == "COUNT":
             reply = b"{%b}" % counts
         else:
             reply = b"".join((b'{"Items":[', b",".join(self._items), b"],", counts, b"}"))
-        if request.return_consumed_capacity in replies.REPORTED:
-            units = capacity.read_units(self._scanned_bytes, request.consistent_read)
-            return replies.with_capacity(reply, request.return_consumed_capacity, request.table_name, units)
+        if request.return_consumed_capacity in REPORTED:
+            consumption = Consumption(self._table, request.return_consumed_capacity)
+            return consumption.read(self._scanned_bytes, request.consistent_read, self._index).added_to(reply)
         return reply
 
-    def _take(self, rows: list[ItemRecord]) -> None:
+    async def _take(self, rows: list[ItemRecord]) -> None:
         self._scanned_count += len(rows)
-        if self._request.return_consumed_capacity in replies.REPORTED:
+        if self._request.return_consumed_capacity in REPORTED:
             self._scanned_bytes += sum(map(item_size, rows))
         stored = [row[ITEM_JSON_START:] for row in rows]
         test, projection = self._expressions.test, self._expressions.projection
@@ -198,7 +224,9 @@ class _Page:
             self._items += stored
             return
         values = self._request.expression_attribute_values or {}
+        pacer = Pacer()  # A filter's cost has little to do with the size of its rows.
         for json in stored:
+            await pacer.pause_if_due()
             item = open_item(json, self._expressions.attributes)
             if test is None or test(item, values):
                 self._items.append(json if projection is None else encode_item(projection(item)))

@@ -10,10 +10,11 @@ from streamdb.api import key_schemas, replies
 from streamdb.api.requests import ListingLimit, Shape, TableName
 from streamdb.api.service import Service
 from streamdb.api.shard_iterators import ShardIterator
-from streamdb.api.stream_records import RecordWriter, parse_sequence_number, sequence_number
+from streamdb.api.stream_records import RecordWriter
 from streamdb.api.tables import named_table
 from streamdb.engine.table import Table
 from streamdb.model import limits
+from streamdb.model.changes import parse_sequence_number, sequence_number
 from streamdb.model.errors import Invalid, NotFound, Trimmed
 from streamdb.model.tables import MICROS_PER_SECOND, Shard, Stream
 
@@ -24,7 +25,7 @@ _parse_arn = re.compile(
     r"arn:[\w-]+:dynamodb:[\w-]+:\d+:table/([\w.-]{3,255})/stream/([^/]+)", re.ASCII
 ).fullmatch
 _is_shard_id = re.compile(r"shardId-\d+-[0-9a-f]+", re.ASCII).fullmatch
-_SLICE_BYTES = 512 * limits.KB
+_TRIMMED = "The operation attempted to read past the oldest stream record in a shard."
 
 
 class ListStreams(Shape):
@@ -136,7 +137,7 @@ async def get_shard_iterator(service: Service, request: GetShardIterator) -> byt
 async def get_records(service: Service, request: GetRecords) -> bytes:
     now_micros = service.clock.now_micros()
     iterator = ShardIterator.decode(request.shard_iterator, now_micros)
-    view = _ShardView(service, iterator.stream_arn, iterator.shard_id)
+    view = _ShardView(service, iterator.stream_arn, iterator.shard_id, existed=True)
     position = iterator.after
     if not view.shard.opened_at <= position <= view.end:
         raise Invalid("Invalid ShardIterator: its position is not in the shard")
@@ -148,9 +149,9 @@ async def get_records(service: Service, request: GetRecords) -> bytes:
     while position < through and bytes_left > 0:
         if position > iterator.after:
             await asyncio.sleep(0)
-            view = _ShardView(service, iterator.stream_arn, iterator.shard_id)
+            view = _ShardView(service, iterator.stream_arn, iterator.shard_id, existed=True)
         view.check_kept(position)
-        for change in view.partition.read_changes(position, through, limits.SLICE_ROWS, _SLICE_BYTES):
+        for change in view.partition.read_changes(position, through, limits.SLICE_ROWS, limits.SLICE_BYTES):
             if position > iterator.after:
                 parts.append(b",")
             position += 1
@@ -167,9 +168,11 @@ async def get_records(service: Service, request: GetRecords) -> bytes:
 class _ShardView:
     """What a reader may see of a shard right now: the positions after `horizon`, up to `end`."""
 
-    def __init__(self, service: Service, stream_arn: str, shard_id: str) -> None:
+    def __init__(self, service: Service, stream_arn: str, shard_id: str, existed: bool = False) -> None:
         self.table, self.stream = _find_stream(service, stream_arn)
         shard = next((shard for shard in self.stream.shards if shard.id == shard_id), None)
+        if shard is None and existed:
+            raise Trimmed(_TRIMMED)  # KCL and Flink would take "not found" for the shard's ordinary end.
         if shard is None:
             raise NotFound(
                 f"Requested resource not found: Shard: {shard_id} in Stream: {stream_arn} not found"
@@ -188,7 +191,7 @@ class _ShardView:
 
     def check_kept(self, after: int) -> None:
         if after < self.horizon:
-            raise Trimmed("The operation attempted to read past the oldest stream record in a shard.")
+            raise Trimmed(_TRIMMED)
 
 
 def _names(stream_arn: str) -> tuple[str, str]:

@@ -37,11 +37,48 @@ class SSESpecification(Shape):
     kms_key: Annotated[str, Meta(max_length=2048)] | None = field(default=None, name="KMSMasterKeyId")
 
 
-class SettingsChange(Shape, kw_only=True):
-    billing_mode: BillingMode | None = None
+class ThroughputChange(Shape, kw_only=True):
+    """For a table or an index."""
+
     provisioned_throughput: ProvisionedThroughput | None = None
     on_demand_throughput: OnDemandThroughput | None = None
     warm_throughput: WarmThroughput | None = None
+
+    def with_throughput(self, settings: TableSettings, billing_mode: BillingMode) -> TableSettings:
+        throughput, maximum = self.provisioned_throughput, self.on_demand_throughput
+        settings = replace(settings, billing_mode=billing_mode)
+        if (warm := self.warm_throughput) is not None:
+            units = _merged(settings.warm, warm.read_units_per_second, warm.write_units_per_second)
+            settings = replace(settings, warm=units)
+        if billing_mode == "PAY_PER_REQUEST":
+            if throughput is not None:
+                raise invalid_parameter(
+                    "Neither ReadCapacityUnits nor WriteCapacityUnits can be specified "
+                    "when BillingMode is PAY_PER_REQUEST"
+                )
+            if maximum is not None:
+                read, write = maximum.max_read_request_units, maximum.max_write_request_units
+                settings = replace(
+                    settings, on_demand_maximum=_merged(settings.on_demand_maximum, read, write)
+                )
+            return replace(settings, provisioned=None)
+
+        if maximum is not None:
+            raise invalid_parameter("OnDemandThroughput cannot be specified when BillingMode is PROVISIONED")
+        if throughput is not None:
+            settings = replace(
+                settings, provisioned=Units(throughput.read_capacity_units, throughput.write_capacity_units)
+            )
+        if settings.provisioned is None:
+            raise invalid_parameter(
+                "ReadCapacityUnits and WriteCapacityUnits must both be specified "
+                "when BillingMode is PROVISIONED"
+            )
+        return replace(settings, on_demand_maximum=None)
+
+
+class SettingsChange(ThroughputChange, kw_only=True):
+    billing_mode: BillingMode | None = None
     table_class: TableClass | None = None
     deletion_protection_enabled: bool | None = None
     sse_specification: SSESpecification | None = field(default=None, name="SSESpecification")
@@ -50,10 +87,9 @@ class SettingsChange(Shape, kw_only=True):
         return any(getattr(self, name) is not None for name in SettingsChange.__struct_fields__)
 
     def applied_to(self, settings: TableSettings, now_micros: int) -> TableSettings:
-        settings = self._with_billing(settings, now_micros)
-        if (warm := self.warm_throughput) is not None:
-            units = _merged(settings.warm, warm.read_units_per_second, warm.write_units_per_second)
-            settings = replace(settings, warm=units)
+        if self.billing_mode == "PAY_PER_REQUEST" and settings.billing_mode == "PROVISIONED":
+            settings = replace(settings, on_demand_since_micros=now_micros)
+        settings = self.with_throughput(settings, self.billing_mode or settings.billing_mode)
         if self.table_class is not None:
             settings = replace(settings, table_class=self.table_class)
         if self.deletion_protection_enabled is not None:
@@ -66,39 +102,6 @@ class SettingsChange(Shape, kw_only=True):
             settings = replace(settings, kms_key=(sse.kms_key or _DEFAULT_KMS_KEY) if sse.enabled else None)
         return settings
 
-    def _with_billing(self, settings: TableSettings, now_micros: int) -> TableSettings:
-        throughput, maximum = self.provisioned_throughput, self.on_demand_throughput
-        if (self.billing_mode or settings.billing_mode) == "PROVISIONED":
-            if maximum is not None:
-                raise invalid_parameter(
-                    "OnDemandThroughput cannot be specified when BillingMode is PROVISIONED"
-                )
-            provisioned = settings.provisioned
-            if throughput is not None:
-                provisioned = Units(throughput.read_capacity_units, throughput.write_capacity_units)
-            if provisioned is None:
-                raise invalid_parameter(
-                    "ReadCapacityUnits and WriteCapacityUnits must both be specified "
-                    "when BillingMode is PROVISIONED"
-                )
-            return replace(
-                settings, billing_mode="PROVISIONED", provisioned=provisioned, on_demand_maximum=None
-            )
-
-        if throughput is not None:
-            raise invalid_parameter(
-                "Neither ReadCapacityUnits nor WriteCapacityUnits can be specified "
-                "when BillingMode is PAY_PER_REQUEST"
-            )
-        if settings.billing_mode == "PROVISIONED":
-            settings = replace(
-                settings, billing_mode="PAY_PER_REQUEST", provisioned=None, on_demand_since_micros=now_micros
-            )
-        if maximum is not None:
-            read, write = maximum.max_read_request_units, maximum.max_write_request_units
-            settings = replace(settings, on_demand_maximum=_merged(settings.on_demand_maximum, read, write))
-        return settings
-
 
 def _merged(units: Units | None, read: int | None, write: int | None) -> Units:
     if (read is None and write is None) or 0 in (read, write):
@@ -107,7 +110,7 @@ def _merged(units: Units | None, read: int | None, write: int | None) -> Units:
     return Units(read or units.read, write or units.write)
 
 
-def describe_settings(settings: TableSettings) -> dict[str, Any]:
+def describe_throughput(settings: TableSettings) -> dict[str, Any]:
     provisioned = settings.provisioned or Units(0, 0)
     described: dict[str, Any] = {
         "ProvisionedThroughput": {
@@ -115,13 +118,7 @@ def describe_settings(settings: TableSettings) -> dict[str, Any]:
             "ReadCapacityUnits": provisioned.read,
             "WriteCapacityUnits": provisioned.write,
         },
-        "DeletionProtectionEnabled": settings.deletion_protection,
     }
-    if settings.on_demand_since_micros is not None:
-        described["BillingModeSummary"] = {
-            "BillingMode": settings.billing_mode,
-            "LastUpdateToPayPerRequestDateTime": settings.on_demand_since_micros / MICROS_PER_SECOND,
-        }
     if (maximum := settings.on_demand_maximum) is not None:
         described["OnDemandThroughput"] = present(
             {"MaxReadRequestUnits": maximum.read, "MaxWriteRequestUnits": maximum.write}
@@ -130,6 +127,16 @@ def describe_settings(settings: TableSettings) -> dict[str, Any]:
         described["WarmThroughput"] = present(
             {"ReadUnitsPerSecond": warm.read, "WriteUnitsPerSecond": warm.write, "Status": "ACTIVE"}
         )
+    return described
+
+
+def describe_settings(settings: TableSettings) -> dict[str, Any]:
+    described = describe_throughput(settings) | {"DeletionProtectionEnabled": settings.deletion_protection}
+    if settings.on_demand_since_micros is not None:
+        described["BillingModeSummary"] = {
+            "BillingMode": settings.billing_mode,
+            "LastUpdateToPayPerRequestDateTime": settings.on_demand_since_micros / MICROS_PER_SECOND,
+        }
     if settings.table_class is not None:
         described["TableClassSummary"] = {"TableClass": settings.table_class}
     if settings.kms_key is not None:

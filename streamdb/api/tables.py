@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from msgspec import Meta, json
 from msgspec.structs import replace
 
-from streamdb.api import key_schemas, replies
+from streamdb.api import indexes, key_schemas, replies
 from streamdb.api.key_schemas import AttributeDefinition, KeySchemaElement
 from streamdb.api.requests import ListingLimit, Shape, TableName
 from streamdb.api.service import Service
 from streamdb.api.table_settings import SettingsChange, describe_settings
 from streamdb.engine.table import Table
 from streamdb.model import limits
-from streamdb.model.errors import Invalid, TableNotFound, invalid_parameter
+from streamdb.model.errors import InUse, Invalid, TableNotFound, invalid_parameter
 from streamdb.model.tables import MICROS_PER_SECOND, TableSettings, TableSpec, ViewType
 
 
@@ -37,12 +37,14 @@ class CreateTable(SettingsChange, kw_only=True):
     table_name: TableName | None = None
     attribute_definitions: list[AttributeDefinition]
     key_schema: Annotated[list[KeySchemaElement], Meta(min_length=1, max_length=2)]
+    global_secondary_indexes: list[indexes.GlobalSecondaryIndex] | None = None
     stream_specification: StreamSpecification | None = None
 
 
 class UpdateTable(SettingsChange, kw_only=True):
     table_name: TableName
     attribute_definitions: list[AttributeDefinition] | None = None
+    global_secondary_index_updates: list[indexes.GlobalSecondaryIndexUpdate] | None = None
     stream_specification: StreamSpecification | None = None
 
 
@@ -61,7 +63,19 @@ async def create_table(service: Service, request: CreateTable) -> bytes:
     schema = key_schemas.schema_from(request.key_schema, request.attribute_definitions)
     settings = request.applied_to(TableSettings(), service.clock.now_micros())
     view_type = request.stream_specification.view_type() if request.stream_specification else None
-    table = await service.catalog.create(request.table_name, schema, settings, view_type)
+    if request.global_secondary_indexes == []:
+        raise invalid_parameter("List of GlobalSecondaryIndexes is empty")
+    definitions = request.attribute_definitions
+    index_specs = tuple(
+        index.to_spec(definitions, settings) for index in request.global_secondary_indexes or ()
+    )
+    indexes.check_together(index_specs)
+    if len(key_schemas.definitions_of(schema, index_specs)) != len(definitions):
+        raise invalid_parameter(
+            "Number of attributes in KeySchema does not exactly match "
+            "number of attributes defined in AttributeDefinitions"
+        )
+    table = await service.catalog.create(request.table_name, schema, settings, view_type, index_specs)
     return json.encode({"TableDescription": describe(service, table)})
 
 
@@ -70,27 +84,57 @@ async def describe_table(service: Service, request: NamedTable) -> bytes:
 
 
 async def update_table(service: Service, request: UpdateTable) -> bytes:
-    if request.stream_specification is None and not request.changes_settings():
+    index_updates = request.global_secondary_index_updates or []
+    if not (request.stream_specification or index_updates or request.changes_settings()):
         raise Invalid(
             "At least one of ProvisionedThroughput, BillingMode, UpdateStreamEnabled, "
             "GlobalSecondaryIndexUpdates or SSESpecification or ReplicaUpdates is required"
         )
-    table = await named_table(service, request.table_name)
-    spec = table.spec
-    known = key_schemas.definitions_of(spec.schema)
-    if any(definition not in known for definition in request.attribute_definitions or ()):
-        raise invalid_parameter("AttributeDefinitions cannot add to or change the table's key attributes")
+    table = await _table_at_rest(service, request.table_name)
+    spec, definitions = table.spec, request.attribute_definitions or []
+    known = {each.attribute_name: each for each in key_schemas.definitions_of(spec.schema, spec.indexes)}
+    for definition in definitions:
+        if known.get(definition.attribute_name, definition) != definition:
+            raise invalid_parameter(
+                f"Cannot change the type of the key attribute {definition.attribute_name}"
+            )
     settings = request.applied_to(spec.settings, service.clock.now_micros())
-    if request.provisioned_throughput and settings == spec.settings and not request.stream_specification:
+    spec = replace(
+        spec, settings=settings, indexes=indexes.updated(table, index_updates, definitions, settings)
+    )
+    if request.stream_specification is not None:
+        spec = _with_stream_switched(service, table, spec, request.stream_specification.view_type())
+    if request.provisioned_throughput and spec == table.spec:
         raise Invalid(
             "The provisioned throughput for the table will not change. "
             "The requested value equals the current value."
         )
-    spec = replace(spec, settings=settings)
-    if request.stream_specification is not None:
-        spec = _with_stream_switched(service, table, spec, request.stream_specification.view_type())
+    before = describe(service, table)
     await service.catalog.change(table, spec)
-    return json.encode({"TableDescription": describe(service, table)})
+    return json.encode({"TableDescription": _in_transition(before, describe(service, table))})
+
+
+def _in_transition(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    """AWS's first state for an added or removed index. It is over by the time that anyone can ask again."""
+    old, new = (
+        {i["IndexName"]: i for i in each.get("GlobalSecondaryIndexes", ())} for each in (before, after)
+    )
+    for name in new.keys() - old.keys():
+        new[name] |= {"IndexStatus": "CREATING", "Backfilling": False}
+    removed = [old[name] | {"IndexStatus": "DELETING"} for name in old.keys() - new.keys()]
+    if old.keys() == new.keys():
+        return after
+    return after | {"TableStatus": "UPDATING", "GlobalSecondaryIndexes": [*new.values(), *removed]}
+
+
+async def _table_at_rest(service: Service, name: str) -> Table:
+    """A short backfill should not make the next call of a user's test fail."""
+    table = await named_table(service, name)
+    for index in table.indexes.values():
+        if index.consumer.in_snapshot:
+            await indexes.give_a_moment(table, index)
+            return await named_table(service, name)
+    return table
 
 
 def _with_stream_switched(
@@ -106,7 +150,12 @@ def _with_stream_switched(
 
 
 async def delete_table(service: Service, request: NamedTable) -> bytes:
-    table = await named_table(service, request.table_name)
+    table = await _table_at_rest(service, request.table_name)
+    if any(index.consumer.in_snapshot for index in table.indexes.values()):
+        raise InUse(
+            "Attempt to change a resource which is still in use: "
+            "Cannot delete table while indexes are being created, updated, or deleted."
+        )
     if table.spec.settings.deletion_protection:
         raise Invalid(
             "Resource cannot be deleted as it is currently protected against deletion. "
@@ -134,7 +183,7 @@ async def named_table(service: Service, name: str) -> Table:
 
 def describe(service: Service, table: Table) -> dict[str, Any]:
     spec = table.spec
-    heads = [partition.head.durable for partition in table.partitions.values()]
+    heads = [partition.head.durable for partition in table.open_partitions]
     description = {
         "TableName": spec.name,
         "TableId": str(uuid.UUID(bytes=spec.id)),
@@ -142,11 +191,14 @@ def describe(service: Service, table: Table) -> dict[str, Any]:
         "TableStatus": "ACTIVE",
         "CreationDateTime": spec.created_micros / MICROS_PER_SECOND,
         "KeySchema": key_schemas.elements_of(spec.schema),
-        "AttributeDefinitions": key_schemas.definitions_of(spec.schema),
+        "AttributeDefinitions": key_schemas.definitions_of(spec.schema, spec.indexes),
         "ItemCount": sum(head.item_count for head in heads),
         "TableSizeBytes": sum(head.items_bytes for head in heads),
         **describe_settings(spec.settings),
     }
+    if table.indexes:
+        described = [indexes.describe(service, table, index) for index in table.indexes.values()]
+        description["GlobalSecondaryIndexes"] = described
     if spec.streams:
         description["LatestStreamLabel"] = spec.streams[-1].label
         description["LatestStreamArn"] = service.stream_arn(spec.name, spec.streams[-1].label)

@@ -6,13 +6,18 @@ from typing import Annotated
 
 import typer
 
-from streamdb.cli import environment, server
+from streamdb.cli import consumers, environment, server, tables, tail
 from streamdb.model.errors import Fault
+from streamdb_consumers import StreamdbError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(server.serve)
 app.command()(environment.env)
+app.command()(tail.tail)
+app.command()(consumers.wait)
 app.command()(server.repair)
+app.add_typer(tables.app, name="table")
+app.add_typer(consumers.app, name="consumer")
 
 
 def _print_version(wanted: bool) -> None:
@@ -33,7 +38,5 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="streamdb")
-    except Fault as fault:
-        sys.exit(f"streamdb: {fault}")
-    except OSError as error:
+    except (Fault, StreamdbError, OSError) as error:
         sys.exit(f"streamdb: {error}")

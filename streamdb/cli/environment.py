@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from streamdb.cli.options import settings_from, supplied_admin_key
+from streamdb.cli.remote import EndpointOption
 from streamdb.cli.server import Data
 from streamdb.gateway.credentials import read_admin_key
 from streamdb.gateway.endpoint import Endpoint
@@ -14,12 +15,7 @@ from streamdb.model.errors import Fault
 
 def env(
     data: Data = None,
-    endpoint: Annotated[
-        str | None,
-        typer.Option(
-            envvar="STREAMDB_ENDPOINT", metavar="URL", help="By default, where the folder was served."
-        ),
-    ] = None,
+    endpoint: EndpointOption = None,
     region: Annotated[
         str | None, typer.Option(envvar="STREAMDB_REGION", metavar="NAME", help="By default, the server's.")
     ] = None,

@@ -2,6 +2,8 @@
 
 import logging
 import shlex
+import shutil
+import sys
 from functools import partial
 from typing import Annotated
 
@@ -33,6 +35,27 @@ def serve(
     stall_timeout: Annotated[
         str | None, setting("stall_timeout", "TIME", "How long a client may make no progress.")
     ] = None,
+    shard_lifetime: Annotated[
+        str | None, setting("shard_lifetime", "TIME", "The age at which a stream's shard rolls over.")
+    ] = None,
+    consumer_log_budget: Annotated[
+        str | None, setting("consumer_log_budget", "SIZE", "Log that is held for one slow consumer.")
+    ] = None,
+    index_delay: Annotated[
+        str | None, setting("index_delay", "TIME", "Make indexes lag, to test an application against it.")
+    ] = None,
+    index_max_lag: Annotated[
+        str | None,
+        setting("index_max_lag", "CHANGES", "With an index this far behind, writes are throttled."),
+    ] = None,
+    split_size: Annotated[str | None, setting("split_size", "SIZE", "A larger partition splits.")] = None,
+    split_heat: Annotated[
+        str | None,
+        setting("split_heat", "WRITES", "So does one with more writes a second. Three reads are one."),
+    ] = None,
+    split_heat_period: Annotated[
+        str | None, setting("split_heat_period", "TIME", "How long that heat must last.")
+    ] = None,
 ) -> None:
     """Run the server."""
     settings = settings_from(**locals())
@@ -43,14 +66,19 @@ def serve(
 
 
 def _welcome(settings: Settings, endpoint: Endpoint, authentication_required: bool) -> None:
-    data = "" if settings.data == Settings().data else f" --data {shlex.quote(str(settings.data))}"
+    program = (
+        "streamdb"
+        if shutil.which("streamdb") == sys.argv[0]
+        else shlex.join([sys.executable, "-m", "streamdb"])
+    )
     key = ' -u "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY"' if authentication_required else ""
-    try_aws = f'  eval "$(streamdb env{data})" && aws dynamodb list-tables'
+    exports = f'  eval "$({program} env --data {shlex.quote(str(settings.data.absolute()))})"'
     try_curl = f"  curl{key} {endpoint.url}/v1/tables"
     print(
         f"streamdb is serving {endpoint.url} (region {endpoint.region}, data in {settings.data})",
         "Every request needs the admin key. Try:" if authentication_required else "Try:",
-        *((try_aws, try_curl) if authentication_required else (try_curl, try_aws)),
+        *((exports, try_curl) if authentication_required else (try_curl, exports)),
+        f"  aws dynamodb list-tables --endpoint-url {endpoint.url}",
         f"The REST API is described at {endpoint.url}/docs",
         sep="\n",
         flush=True,
@@ -65,6 +93,6 @@ def repair(data: Data = None) -> None:
     if not (settings.data / "FORMAT").exists():
         raise Fault(f"{settings.data} is not a streamdb data folder.")
     replaced = uvloop.run(app.repair(settings))
-    print(f"Repaired {settings.data}. The damaged log is kept there, in a folder named before-repair-*.")
+    print(f"Repaired {settings.data}. The damaged store is kept there, in a folder named before-repair-*.")
     if replaced:
         print("Readers may have seen changes that are now lost, so these tables have new streams:", *replaced)

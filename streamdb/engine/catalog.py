@@ -1,11 +1,12 @@
-"""The catalog: which tables and streams exist.
+"""The catalog: which tables, streams and consumers exist.
 
 It shows only durable state, so a void commit leaves nothing to undo. While a change to a table is staged,
 requests for that table wait. That gives every change a definite position in the table's log.
 """
 
+import asyncio
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -14,12 +15,14 @@ from msgspec.structs import replace
 
 from streamdb.engine import streams
 from streamdb.engine.clock import Clock
+from streamdb.engine.consumers import Consumer, Cursors
 from streamdb.engine.group import Commit, Group, Register
-from streamdb.engine.table import Table
+from streamdb.engine.table import IndexPolicy, Table
 from streamdb.model.errors import InUse, Refusal, TableNotFound
 from streamdb.model.schema import KeySchema
-from streamdb.model.tables import PartitionSpec, Stream, TableSettings, TableSpec, ViewType
+from streamdb.model.tables import IndexSpec, PartitionSpec, Stream, TableSettings, TableSpec, ViewType
 from streamdb.storage import keys
+from streamdb.storage.records import Checkpoint
 
 
 class _Labels(Struct):
@@ -27,9 +30,11 @@ class _Labels(Struct):
 
 
 class Catalog:
-    def __init__(self, group: Group, clock: Clock) -> None:
+    def __init__(self, group: Group, clock: Clock, index_policy: IndexPolicy) -> None:
         self.group = group
         self.clock = clock
+        self.index_policy = index_policy
+        self.on_change: list[Callable[[Table], None]] = []
         self.by_id: dict[bytes, Table] = {}
         """With the deleted tables whose streams live on."""
         self._by_name: dict[str, Table] = {}
@@ -38,7 +43,7 @@ class Catalog:
         self._labels = Register(group.store, keys.STREAM_LABELS, _Labels())
         for stored in group.store.values_under(keys.CATALOG):
             spec = msgpack.decode(stored, type=TableSpec)
-            self._show(Table(spec, group, clock))
+            self._show(Table(spec, group, clock, index_policy))
 
     # Looking up.
 
@@ -60,6 +65,14 @@ class Catalog:
             with suppress(Refusal):
                 await commit.durable()
 
+    async def still(self, table: Table) -> bool:
+        """Look a table up again after a pause. Returns whether it still exists."""
+        await self.settled((table.spec.name,))
+        return not table.spec.deleted
+
+    def live_tables(self) -> list[Table]:
+        return [self._by_name[name] for name in self.table_names()]
+
     def table_names(self) -> list[str]:
         return sorted(self._by_name)
 
@@ -76,15 +89,20 @@ class Catalog:
     # Changing. Except for `create`, call these without yielding after looking the table up.
 
     async def create(
-        self, name: str, schema: KeySchema, settings: TableSettings, view_type: ViewType | None
+        self,
+        name: str,
+        schema: KeySchema,
+        settings: TableSettings,
+        view_type: ViewType | None,
+        indexes: tuple[IndexSpec, ...],
     ) -> Table:
         await self.settled((name,))
         if name in self._by_name:
             raise InUse(f"Table already exists: {name}")
         self.group.admit()
-        partitions = (PartitionSpec(number=0, hash_start=0),)
-        spec = TableSpec(uuid.uuid4().bytes, name, schema, self.clock.now_micros(), settings, partitions)
-        table = Table(spec, self.group, self.clock)
+        spec = TableSpec(new_id(), name, schema, self.clock.now_micros(), settings, (PartitionSpec(0),))
+        table = Table(spec, self.group, self.clock, self.index_policy)
+        spec = replace(spec, indexes=indexes)
         await self.change(table, spec if view_type is None else self.with_stream(table, spec, view_type))
         return table
 
@@ -99,36 +117,75 @@ class Catalog:
 
     async def replace_streams(self) -> list[str]:
         """After changes were lost their positions will be used again, which must not happen in one stream."""
-        names = []
+        changes = {}
         for name, table in sorted(self._by_name.items()):
             if (stream := table.spec.enabled_stream) is not None:
                 spec = self.with_stream(table, self.without_stream(table, table.spec), stream.view_type)
-                await self.change(table, spec)
-                names.append(name)
-        return names
+                changes[name] = self.change(table, spec)
+        await asyncio.gather(*changes.values())  # One commit, so that an interrupted repair did none of it.
+        return list(changes)
 
     async def delete(self, table: Table) -> None:
-        """The items go now. The log stays until the table's streams have expired."""
-        heads = [partition.head.staged for partition in table.partitions.values()]
+        """The items and consumers go now. The log stays until the table's streams have expired."""
+        heads = [partition.head.staged for partition in table.open_partitions]
         if any(head.position for head in heads):
-            self.group.clear(table.item_keys.everything, sum(head.items_bytes for head in heads))
-        await self.change(table, replace(self.without_stream(table, table.spec), deleted=True))
+            self.group.clear(table.keys.everything, sum(head.items_bytes for head in heads))
+        spec = self.without_stream(table, table.spec)
+        await self.change(table, replace(spec, indexes=(), time_to_live=None, groups=(), deleted=True))
 
-    async def change(self, table: Table, spec: TableSpec | None) -> None:
-        """Replace a table's spec, or with None forget a deleted table."""
+    async def rebuild(self, table: Table, consumer: Consumer) -> None:
+        """Throw away what an index or a TTL setting has stored, and fill it again from a snapshot."""
+        spec, old_id = table.spec, consumer.spec.id
+        indexes = tuple(
+            replace(index, id=new_id()) if index.id == old_id else index for index in spec.indexes
+        )
+        if spec.time_to_live is not None and spec.time_to_live.id == old_id:
+            spec = replace(spec, time_to_live=replace(spec.time_to_live, id=new_id()))
+        await self.change(table, replace(spec, indexes=indexes))
+
+    def change(
+        self, table: Table, spec: TableSpec | None, start: Cursors | None = None
+    ) -> asyncio.Future[None]:
+        """Replace a table's spec, or with None forget a deleted table.
+
+        A consumer that the spec adds begins at `start`, or else with a snapshot.
+        """
         assert table.spec.name not in self._changing
         commit = self._changing[table.spec.name] = self.group.gathering()
         commit.values[keys.catalog_key(table.spec.id)] = None if spec is None else msgpack.encode(spec)
+        if spec is not None:
+            self._stage_checkpoints(commit, table, spec, start)
         commit.on_settled.append(partial(self._finish_change, table, spec))
-        await commit.durable()
+        return commit.durable()
+
+    def _stage_checkpoints(
+        self, commit: Commit, table: Table, spec: TableSpec, start: Cursors | None
+    ) -> None:
+        added = {consumer.id for consumer in spec.consumers}
+        for consumer in table.consumers.values():
+            if consumer.spec.id in added:
+                added.remove(consumer.spec.id)
+                continue
+            checkpoint = consumer.edit()
+            checkpoint.cursors = {}  # Its worker stages nothing from now on.
+            commit.values[consumer.checkpoint.key] = None
+            if checkpoint.entries_bytes:
+                self.group.clear(keys.derived_range(consumer.spec), checkpoint.entries_bytes)
+        for consumer_id in added:
+            cursors = start or table.latest(
+                snapshot=any(p.head.staged.position for p in table.open_partitions)
+            )
+            commit.values[keys.checkpoint_key(consumer_id)] = msgpack.encode(Checkpoint(cursors))
 
     def _finish_change(self, table: Table, spec: TableSpec | None, durable: bool) -> None:
         del self._changing[table.spec.name]
         if durable:
             self._hide(table)
             if spec is not None:
-                table.spec = spec
+                table.install(spec)
                 self._show(table)
+                for callback in self.on_change:
+                    callback(table)
 
     def _show(self, table: Table) -> None:
         spec = table.spec
@@ -146,5 +203,9 @@ class Catalog:
             del self._by_stream[spec.name, stream.label]
 
 
+def new_id() -> bytes:
+    return uuid.uuid4().bytes
+
+
 def _staged_positions(table: Table) -> dict[int, int]:
-    return {number: partition.head.staged.position for number, partition in table.partitions.items()}
+    return {partition.number: partition.head.staged.position for partition in table.open_partitions}

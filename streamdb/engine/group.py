@@ -76,12 +76,16 @@ class Commit(Effects):
 
     def settle(self, error: Exception | None) -> None:
         for register, sealed in self.registers.items():
+            if register.pending is self:
+                register.pending = None
             if error is None:
                 register.durable = sealed
             else:
                 register.staged = copy(register.durable)
         for callback in self.on_settled:
             callback(error is None)
+        for register in self.registers:
+            register.on_settled()
         for waiter in self._waiters:
             if waiter.cancelled():
                 continue
@@ -94,9 +98,14 @@ class Commit(Effects):
 class Register(Generic[T]):
     """A small record that is kept in memory, and stored once by each commit that edits it."""
 
-    __slots__ = ("durable", "key", "staged")
+    __slots__ = ("durable", "key", "on_settled", "pending", "staged")
 
-    def __init__(self, store: Store, key: bytes, initial: T) -> None:
+    def __init__(
+        self, store: Store, key: bytes, initial: T, on_settled: Callable[[], None] = lambda: None
+    ) -> None:
+        self.on_settled = on_settled
+        self.pending: Commit | None = None
+        """The last commit that edited it, until that is settled."""
         stored = store.get(key)
         self.key = key
         self.durable: T = initial if stored is None else msgpack.decode(stored, type=type(initial))
@@ -104,6 +113,7 @@ class Register(Generic[T]):
 
     def edit(self, commit: Commit) -> T:
         commit.registers[self] = None
+        self.pending = commit
         return self.staged
 
 
@@ -146,14 +156,17 @@ class Group:
             raise Throttled("Writes are arriving faster than the disk takes them. Try again.")
         return commit
 
-    def clear(self, key_range: keys.Range, size_bytes: int) -> None:
-        """Stage the removal of a range that no decision will read again."""
-        commit = self.gathering()
+    def clear(self, key_range: keys.Range, size_bytes: int, follows: bytes | None = None) -> None:
+        """Stage the removal of a range that no decision will read again.
+
+        `follows` is where a run of adjoining removals began, so that their space is reclaimed together. They
+        must not overlap: RocksDB's reads take time that is quadratic in the number of nested ones.
+        """
+        commit, start = self.gathering(), follows or key_range[0]
         commit.cleared.append(key_range)
-        marker_key = keys.GARBAGE + key_range[0]
-        if earlier := self.staged(marker_key)[0]:
+        if earlier := self.staged(keys.GARBAGE + start)[0]:
             size_bytes += msgpack.decode(earlier, type=Garbage).size_bytes
-        commit.values[marker_key] = msgpack.encode(Garbage(*key_range, size_bytes))
+        commit.values[keys.GARBAGE + start] = msgpack.encode(Garbage(start, key_range[1], size_bytes))
 
     # Reading.
 

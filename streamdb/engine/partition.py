@@ -1,21 +1,43 @@
 """A partition: a range of a table's items, and the ordered log of their changes."""
 
 from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable
+
+from msgspec import msgpack
 
 from streamdb.engine.group import Commit, Group, Register
 from streamdb.engine.writes import Image, Write
 from streamdb.model.errors import Damaged
+from streamdb.model.tables import PartitionSpec
 from streamdb.model.values import encode_item, normalise_item
 from streamdb.storage import keys, records
 from streamdb.storage.records import Change, Head, ItemRecord
 
 
 class Partition:
-    def __init__(self, group: Group, table_id: bytes, number: int) -> None:
+    def __init__(
+        self, group: Group, table_id: bytes, spec: PartitionSpec, on_change: Callable[[], None]
+    ) -> None:
         self.group = group
-        self.number = number
-        self.head = Register(group.store, keys.head_key(table_id, number), Head())
-        self._log_prefix = keys.log_prefix(table_id, number)
+        self.spec = spec
+        self.number = spec.number
+        self.head = Register(group.store, keys.head_key(table_id, spec.number), Head(), on_change)
+        self.lag_checked_until = 0
+        """Up to this position, no index can be too far behind."""
+        self.read_count = 0
+        self.sampled_reads: deque[bytes] = deque(maxlen=128)
+        self._log_prefix = keys.log_prefix(table_id, spec.number)
+
+    def note_read(self, stored_key: bytes) -> None:
+        self.read_count += 1
+        if self.read_count % 31 == 0:  # A prime, so that a cycle of keys is not always sampled at one.
+            self.sampled_reads.append(stored_key)
+
+    def applied_position(self) -> int:
+        """The position that the store's items reflect right now, which need not be durable yet."""
+        stored = self.group.store.get(self.head.key)
+        return 0 if stored is None else msgpack.decode(stored, type=Head).position
 
     def stage(
         self, commit: Commit, write: Write, old: ItemRecord | None, image: Image | None, now_micros: int
@@ -35,7 +57,7 @@ class Partition:
             head.items_bytes -= records.item_size(old)
         key = write.key
         change = records.pack_change(
-            time_micros, head.log_bytes, normalise_item(key), encode_item(key), old, new
+            time_micros, head.log_bytes, write.cause, normalise_item(key), encode_item(key), old, new
         )
         head.log_bytes += len(change)
         commit.size_bytes += len(change)
@@ -66,19 +88,23 @@ class Partition:
         positions = range(after + 1, through + 1)
         return after + bisect_left(positions, time_micros, key=lambda at: self.change_at(at).time_micros)
 
+    def offset_after(self, position: int) -> int:
+        """The length of the log up to a durable position that is not deleted."""
+        durable = self.head.durable
+        return (
+            durable.log_bytes if position == durable.position else self.change_at(position + 1).offset_bytes
+        )
+
     def delete_changes(self, through: int) -> None:
         """Stage the removal of the start of the log, up to a durable position."""
-        durable = self.head.durable
-        at_end = through == durable.position
-        deleted_bytes = durable.log_bytes if at_end else self.change_at(through + 1).offset_bytes
+        deleted_bytes = self.offset_after(through)
         head = self.head.edit(self.group.gathering())
-        self.group.clear(
-            (self._log_prefix, self._change_key(through + 1)), deleted_bytes - head.deleted_bytes
-        )
+        key_range = self._change_key(head.deleted_position + 1), self._change_key(through + 1)
+        self.group.clear(key_range, deleted_bytes - head.deleted_bytes, follows=self._log_prefix)
         head.deleted_position, head.deleted_bytes = through, deleted_bytes
 
     def drop(self) -> None:
-        """Stage the removal of what is left of a deleted table's partition."""
+        """Stage the removal of what is left of a partition that nothing needs."""
         head = self.head.durable
         if head.deleted_position < head.position:
             self.delete_changes(head.position)

@@ -2,45 +2,158 @@
 
 import asyncio
 from bisect import bisect_right
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from streamdb.engine.clock import Clock
+from streamdb.engine.consumers import Consumer, Cursors, unread
 from streamdb.engine.group import Commit, Group
+from streamdb.engine.indexes import Index
 from streamdb.engine.partition import Partition
 from streamdb.engine.writes import Delete, Guard, Image, Put, Write
-from streamdb.model.errors import Refusal
-from streamdb.model.tables import TableSpec
+from streamdb.model.errors import Invalid, Refusal, Throttled
+from streamdb.model.tables import PartitionSpec, TableSpec
 from streamdb.model.values import Item
 from streamdb.storage import keys
-from streamdb.storage.records import ItemRecord
+from streamdb.storage.records import Cursor, ItemRecord
 
 Outcome = tuple[ItemRecord | None, ItemRecord | None]
 """An item before and after a write."""
 
 
-class Table:
-    """Get one from the catalog, and stage writes before yielding: the table may be deleted at any pause."""
+@dataclass(frozen=True)
+class IndexPolicy:
+    max_lag_changes: int
+    """In one partition. Past it, writes there are throttled."""
+    delay_seconds: float
 
-    def __init__(self, spec: TableSpec, group: Group, clock: Clock) -> None:
-        self.spec = spec
+
+class Table:
+    """Get one from the catalog, and stage writes before yielding: it may be split or deleted at any pause."""
+
+    def __init__(self, spec: TableSpec, group: Group, clock: Clock, index_policy: IndexPolicy) -> None:
+        self.group = group
         self.clock = clock
-        self.item_keys = keys.ItemKeys(spec.id, spec.schema)
-        self.partitions = {part.number: Partition(group, spec.id, part.number) for part in spec.partitions}
-        self._by_hash = list(self.partitions.values())
-        self._boundaries = [self.item_keys.hash_range(part.hash_start, 0)[0] for part in spec.partitions[1:]]
+        self.index_policy = index_policy
+        self.keys = keys.KeySpace.of_table(spec.id, spec.schema)
+        self.partitions: dict[int, Partition] = {}
+        """With the closed ones whose logs are still needed."""
+        self.consumers: dict[str, Consumer] = {}
+        self._watchers: set[asyncio.Event] = set()
+        self.install(spec)
+
+    def install(self, spec: TableSpec) -> None:
+        """Take on a spec that has become durable."""
+        self.spec = spec
+        self.partitions = {part.number: self._partition_for(part) for part in spec.partitions}
+        still_open = (each for each in self.partitions.values() if each.spec.closed_at is None)
+        self.open_partitions = sorted(still_open, key=lambda partition: partition.spec.first_hash)
+        self._boundaries = [self.range_of(partition.spec)[0] for partition in self.open_partitions[1:]]
+
+        earlier = {consumer.spec.id: consumer for consumer in self.consumers.values()}
+        current = {c.id: earlier.get(c.id) or Consumer(c, self.group, self.notify) for c in spec.consumers}
+        for consumer_id in earlier.keys() - current.keys():
+            earlier[consumer_id].removed = True
+        self.consumers = {consumer.spec.name: consumer for consumer in current.values()}
+        self.indexes = {index.name: Index(index, spec.schema, current[index.id]) for index in spec.indexes}
+        self.notify()
+
+    def _partition_for(self, spec: PartitionSpec) -> Partition:
+        partition = self.partitions.get(spec.number) or Partition(self.group, self.spec.id, spec, self.notify)
+        partition.spec = spec
+        return partition
+
+    def index(self, name: str) -> Index:
+        if name not in self.indexes:
+            raise Invalid(f"The table does not have the specified index: {name}")
+        return self.indexes[name]
+
+    def range_of(self, partition: PartitionSpec) -> keys.Range:
+        return self.keys.hash_range(partition.first_hash, partition.last_hash + 1)
 
     def partition_of(self, stored_key: bytes) -> Partition:
-        return self._by_hash[bisect_right(self._boundaries, stored_key)]
+        return self.open_partitions[bisect_right(self._boundaries, stored_key)]
+
+    # Following its progress.
+
+    @contextmanager
+    def watched(self) -> Iterator[asyncio.Event]:
+        """An event that is set after each commit that touches the table's logs, checkpoints or spec."""
+        changed = asyncio.Event()
+        self._watchers.add(changed)
+        try:
+            yield changed
+        finally:
+            self._watchers.discard(changed)
+
+    def notify(self) -> None:
+        for changed in self._watchers:
+            changed.set()
+
+    def latest(self, snapshot: bool = False) -> Cursors:
+        """Cursors after the last durable change, and with `snapshot` before the first item."""
+        return {
+            partition.number: Cursor(
+                partition.head.durable.position, self.range_of(partition.spec)[0] if snapshot else None
+            )
+            for partition in self.open_partitions
+        }
+
+    def positions(self) -> dict[int, int]:
+        return {number: partition.head.durable.position for number, partition in self.partitions.items()}
+
+    def has_handled(self, consumer: Consumer, positions: dict[int, int]) -> bool:
+        """Whether a consumer is past its snapshot and these positions."""
+        left = unread(consumer.checkpoint.durable.cursors, self.partitions)
+        return not consumer.in_snapshot and all(at >= positions.get(each.number, 0) for each, at in left)
+
+    async def caught_up(self, consumer: Consumer) -> None:
+        """Wait until a consumer has handled all that is durable now, or is paused or removed."""
+        positions = self.positions()
+        with self.watched() as changed:
+            while not (
+                consumer.removed
+                or consumer.checkpoint.durable.paused
+                or self.has_handled(consumer, positions)
+            ):
+                changed.clear()
+                await changed.wait()
+
+    # Items.
 
     def get(self, stored_key: bytes) -> Awaitable[ItemRecord | None]:
-        return self.partition_of(stored_key).group.get(stored_key)
+        partition = self.partition_of(stored_key)
+        partition.note_read(stored_key)
+        return partition.group.get(stored_key)
 
     def put_of(self, item: Item, image: Image, guard: Guard | None = None) -> Put:
         key = self.spec.schema.key_of(item)
-        return Put(key, self.item_keys.encode(key), guard, image)
+        if self.indexes:
+            self.check_index_keys(item)
+        return Put(key, self.keys.key_in(key), guard, image)
 
     def delete_of(self, key: Item, guard: Guard | None = None) -> Delete:
-        return Delete(key, self.item_keys.encode(key), guard)
+        return Delete(key, self.keys.encode(key), guard)
+
+    def check_index_keys(self, attributes: Item) -> None:
+        for index in self.indexes.values():
+            index.check_keys(attributes)
+
+    def admit(self, partition: Partition) -> Commit:
+        """The commit to stage a change in, or a refusal."""
+        position = partition.head.staged.position
+        if position >= partition.lag_checked_until:
+            slowest = position
+            for name, index in self.indexes.items():
+                left = unread(index.consumer.checkpoint.staged.cursors, self.partitions)
+                slowest = min([slowest, *(at for each, at in left if each.spec.overlaps(partition.spec))])
+                if position - slowest >= self.index_policy.max_lag_changes:
+                    raise Throttled(
+                        f"The index {name} is {position - slowest} changes behind its table. Try again."
+                    )
+            partition.lag_checked_until = slowest + self.index_policy.max_lag_changes
+        return partition.group.admit()
 
     async def write(self, write: Write) -> Outcome:
         partition = self.partition_of(write.stored_key)
@@ -53,34 +166,31 @@ class Table:
             raise
         new = old
         if changed:
-            depends_on = partition.group.admit()
+            depends_on = self.admit(partition)
             new = partition.stage(depends_on, write, old, image, self.clock.now_micros())
         if depends_on is not None:
             await depends_on.durable()
         return old, new
 
 
-async def write_all(writes: Sequence[tuple[Table, Write]], now_micros: int) -> list[Outcome]:
-    """Write distinct items. All are decided before any is staged, so a refusal changes nothing."""
-    commits: dict[Group, Commit] = {}
+def stage_all(
+    writes: Sequence[tuple[Table, Write]], now_micros: int
+) -> tuple[list[Outcome], Awaitable[object]]:
+    """Stage unconditional writes to distinct items, or refuse them all. The future ends once durable."""
+    commits: dict[Partition, Commit] = {}
     depends_on: set[Commit | None] = set()
-    try:
-        decisions = []
-        for table, write in writes:
-            partition = table.partition_of(write.stored_key)
-            old, read_from = partition.group.staged(write.stored_key)
-            depends_on.add(read_from)
-            changed, image = write.decide(old)
-            if changed and partition.group not in commits:
-                commits[partition.group] = partition.group.admit()
-            decisions.append((partition, write, old, changed, image))
-        depends_on.update(commits.values())
-        return [
-            (
-                old,
-                partition.stage(commits[partition.group], write, old, image, now_micros) if changed else old,
-            )
-            for partition, write, old, changed, image in decisions
-        ]
-    finally:
-        await asyncio.gather(*(commit.durable() for commit in depends_on if commit is not None))
+    decisions = []
+    for table, write in writes:
+        partition = table.partition_of(write.stored_key)
+        old, read_from = partition.group.staged(write.stored_key)
+        depends_on.add(read_from)
+        changed, image = write.decide(old)
+        if changed and partition not in commits:
+            commits[partition] = table.admit(partition)
+        decisions.append((partition, write, old, changed, image))
+    outcomes = [
+        (old, partition.stage(commits[partition], write, old, image, now_micros) if changed else old)
+        for partition, write, old, changed, image in decisions
+    ]
+    depends_on.update(commits.values())
+    return outcomes, asyncio.gather(*(commit.durable() for commit in depends_on if commit is not None))

@@ -1,12 +1,14 @@
 """Deciding a write. All of it is pure: the stored item goes in, and the new item or a refusal comes out."""
 
 from collections.abc import Callable, Iterable, Set
+from typing import ClassVar
 
 from msgspec import Struct
 
 from streamdb.model import limits
+from streamdb.model.changes import Cause
 from streamdb.model.errors import Invalid
-from streamdb.model.values import Item, encode_item, normalise_item, open_item
+from streamdb.model.values import TOO_LARGE, TOO_LARGE_TO_UPDATE, Item, encode_item, normalise_item, open_item
 from streamdb.storage.records import ITEM_JSON_START, ItemRecord, item_json, item_size
 
 Image = tuple[bytes, int]
@@ -22,6 +24,8 @@ class Write(Struct, gc=False):
     key: Item
     stored_key: bytes
     guard: Guard | None
+
+    cause: ClassVar[Cause] = "user"
 
     def decide(self, old: ItemRecord | None) -> tuple[bool, Image | None]:
         """Whether the item changes, and what it becomes."""
@@ -54,26 +58,28 @@ class Edit(Write):
     reads: Set[str]
     """The top-level attributes that `edit` looks into or changes."""
     changes: Iterable[str]
+    check: Callable[[Item], None]
+    """Is given the changed attributes, and may refuse them."""
 
     def new_image(self, old: ItemRecord | None) -> Image | None:
         before = self.key if old is None else open_item(item_json(old), self.reads)
         after = self.edit(None if old is None else before)
         if after is None:
             return None
+        replaced = {name: before[name] for name in self.changes if name in before}
+        written = {name: after[name] for name in self.changes if name in after}
         size_bytes = normalise_item(before) if old is None else item_size(old)
-        size_bytes += self._size_of_edited(after) - self._size_of_edited(before)
-        if size_bytes > limits.ITEM_BYTES:
-            raise Invalid("Item size to update has exceeded the maximum allowed size")
-        return encode_item(after), size_bytes
-
-    def _size_of_edited(self, item: Item) -> int:
         # Measuring also refuses a value that the edit has nested too deeply.
-        return normalise_item({name: item[name] for name in self.changes if name in item})
+        size_bytes += normalise_item(written) - normalise_item(replaced)
+        if size_bytes > limits.ITEM_BYTES:
+            raise Invalid(TOO_LARGE_TO_UPDATE)
+        self.check(written)
+        return encode_item(after), size_bytes
 
 
 def image_of(item: Item) -> Image:
     """Validate and normalise a client's item."""
     size_bytes = normalise_item(item)
     if size_bytes > limits.ITEM_BYTES:
-        raise Invalid("Item size has exceeded the maximum allowed size")
+        raise Invalid(TOO_LARGE)
     return encode_item(item), size_bytes

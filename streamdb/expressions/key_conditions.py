@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from streamdb.expressions.tree import Call, ExpressionError, Node, Path, Placeholder
 from streamdb.model.errors import Invalid, invalid_parameter
-from streamdb.model.schema import KeyAttribute, KeySchema
+from streamdb.model.schema import IndexSchema, KeyAttribute, KeySchema
 from streamdb.model.values import Item
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -32,19 +32,30 @@ class KeyCondition:
             if attribute in self._terms:
                 raise ExpressionError("KeyConditionExpressions must only contain one condition per key")
             self._terms[attribute] = term
-        if len(self._terms) > 2:
-            raise Invalid("Conditions can be of length 1 or 2 only")
 
-    def bind(self, schema: KeySchema, values: Item) -> tuple[str, str | None, list[str]]:
-        """The partition key's value, and the sort key's operator and operands if it has any."""
-        partition = self._term_for(schema.partition)
-        if partition.operator != "=" or (schema.sort is None and len(self._terms) > 1):
+    def bind(self, schema: KeySchema | IndexSchema, values: Item) -> tuple[list[str], str | None, list[str]]:
+        """The values that the first key attributes must equal, and the operator and operands of the next."""
+        if len(self._terms) > max(2, len(schema.attributes)):
+            raise Invalid("Conditions can be of length 1 or 2 only")
+        equal: list[str] = []
+        for attribute in schema.partition_attributes:
+            equal += self._equal_to(attribute, values)
+        sort_count = len(self._terms) - len(equal)
+        if sort_count == 0:
+            return equal, None, []
+        if sort_count > len(schema.sort_attributes):
             raise Invalid("Query key condition not supported")
-        (partition_value,) = partition.operands(schema.partition, values)
-        if schema.sort is None or len(self._terms) == 1:
-            return partition_value, None, []
-        sort = self._term_for(schema.sort)
-        return partition_value, sort.operator, sort.operands(schema.sort, values)
+        *leading, last = schema.sort_attributes[:sort_count]
+        for attribute in leading:
+            equal += self._equal_to(attribute, values)
+        term = self._term_for(last)
+        return equal, term.operator, term.operands(last, values)
+
+    def _equal_to(self, attribute: KeyAttribute, values: Item) -> list[str]:
+        term = self._term_for(attribute)
+        if term.operator != "=":
+            raise Invalid("Query key condition not supported")
+        return term.operands(attribute, values)
 
     def _term_for(self, attribute: KeyAttribute) -> _Term:
         if attribute.name not in self._terms:

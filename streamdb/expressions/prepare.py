@@ -17,6 +17,8 @@ from streamdb.model.values import Item, normalise_item, utf8_length
 Texts = tuple[tuple[str, str | None], ...]
 """Each expression parameter that an operation takes, with its text if the request has one."""
 
+_ENTRY_CHARACTERS = 64
+"""What even the shortest expression costs the cache."""
 _is_placeholder = re.compile(r"[#:][A-Za-z0-9_]+").fullmatch
 
 
@@ -139,7 +141,7 @@ def prepare(texts: Texts, names: dict[str, str] | None, values: Item | None = No
     if expressions is None:
         characters = _check_parameters(texts, names, has_values=values is not None)
         expressions = Expressions(texts, names or {})
-        _cache.add(key, expressions, characters)
+        _cache.add(key, expressions, characters + _ENTRY_CHARACTERS)
     if values is not None:
         _normalise_values(values)
     expressions.check_values(values or {})

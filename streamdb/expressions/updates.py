@@ -6,9 +6,9 @@ from functools import cached_property
 from streamdb.expressions.paths import PathTree, compile_reference
 from streamdb.expressions.projections import Projection
 from streamdb.expressions.tree import Call, Node, Path
-from streamdb.model import numbers
+from streamdb.model import limits, numbers
 from streamdb.model.errors import Invalid
-from streamdb.model.values import Item, Value, sorted_set
+from streamdb.model.values import TOO_LARGE_TO_UPDATE, Item, Value, sorted_set
 
 _Action = Callable[[Value | None, Item, Item], Value | None]
 """Takes the target's value, the old item and the `:values`; gives the target's new value, or None."""
@@ -34,9 +34,23 @@ class Update:
     def replaced_parts(self) -> Projection:
         return Projection(path for path, _ in self._targets)
 
-    @cached_property
-    def written_parts(self) -> Projection:
-        return Projection(path for path, action in self._targets if action.name != "REMOVE")
+    def written_parts(self, item: Item, values: Item) -> Item:
+        """What it writes into an item. Paths would not find that afterwards, once list elements have moved."""
+        written = _written(self._tree, {"M": item}, item, values)
+        return written["M"] if written else {}
+
+
+def _written(tree: PathTree[_Action], current: Value | None, item: Item, values: Item) -> Value | None:
+    if tree.leaf is not None or current is None:
+        return _update(tree, current, item, values)
+    content = current[tree.container]
+    children = content if tree.container == "M" else dict(enumerate(content))
+    parts = {
+        step: _written(branch, children.get(step), item, values) for step, branch in tree.children.items()
+    }
+    if not (present := {step: part for step, part in parts.items() if part is not None}):
+        return None
+    return {"M": present} if tree.container == "M" else {"L": list(present.values())}
 
 
 def _target(action: Call) -> Path:
@@ -106,10 +120,16 @@ def _delete(current: Value | None, unwanted: Value) -> Value | None:
     return {tag: sorted_set(tag, members)} if members else None
 
 
+def _concatenate(first: list[Value], second: list[Value]) -> list[Value]:
+    if len(first) + len(second) > limits.ITEM_BYTES:
+        raise Invalid(TOO_LARGE_TO_UPDATE)
+    return first + second
+
+
 _BINARY_OPERATIONS: dict[str, tuple[str, Callable[..., object]]] = {
     "+": ("N", numbers.add),
     "-": ("N", numbers.subtract),
-    "list_append": ("L", lambda first, second: first + second),
+    "list_append": ("L", _concatenate),
 }
 
 

@@ -17,8 +17,8 @@ class AsgiLane(HttpToolsProtocol):
         self.connections.discard(self)
 
     @property
-    def is_answering(self) -> bool:
-        return self._answered is not None
+    def is_streaming(self) -> bool:
+        return self._answered is not None and bool(self.cycle.chunked_encoding)
 
     def answer(self, request: Request) -> asyncio.Future[None]:
         answered = self._answered = self.loop.create_future()

@@ -107,8 +107,8 @@ class Connection(asyncio.Protocol):
     def eof_received(self) -> bool:
         """A client may close its side and still wait for its answers. A streamed one would never end."""
         self._closing = True
-        in_asgi = self._asgi is not None and self._asgi.is_answering
-        return (self._answering or bool(self._requests)) and not in_asgi
+        streaming = self._asgi is not None and self._asgi.is_streaming
+        return (self._answering or bool(self._requests)) and not streaming
 
     def pause_writing(self) -> None:
         self._write_paused = True
@@ -124,7 +124,9 @@ class Connection(asyncio.Protocol):
     def shutdown(self) -> None:
         """uvicorn's call to finish the request in hand, and close."""
         self._closing = True
-        if not (self._answering or self._requests or self._reader.received_bytes):
+        if self._asgi is not None and self._asgi.is_streaming:
+            self._transport.abort()  # A subscription has no end, and resumes by itself.
+        elif not (self._answering or self._requests or self._reader.received_bytes):
             self._transport.close()
 
     # Answering.

@@ -83,6 +83,8 @@ class RequestReader:
         self.url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        if self._body is not None:
+            return  # A trailer of a chunked body.
         name = name.lower()
         if name in self._headers:
             value = b"%b,%b" % (self._headers[name], value)

@@ -63,6 +63,11 @@ class InUse(Refusal):
     rest_status = 409
 
 
+class LimitExceeded(Refusal):
+    code = "LimitExceededException"
+    rest_status = 409
+
+
 class ConditionFailed(Refusal):
     code = "ConditionalCheckFailedException"
     rest_status = 412
@@ -80,6 +85,16 @@ class ExpiredIterator(Refusal):
 class Trimmed(Refusal):
     code = "TrimmedDataAccessException"
     rest_status = 410
+
+
+class LeaseLost(Refusal):
+    code = "LeaseLostException"
+    rest_status = 409
+
+
+class WaitTimeout(Refusal):
+    code = "WaitTimeoutException"
+    rest_status = 504
 
 
 class Throttled(Refusal):

@@ -19,6 +19,15 @@ IN_OPERANDS = 100
 PLACEHOLDER_BYTES = 255
 SUBSTITUTION_BYTES = 2 * MB
 
+GLOBAL_INDEXES = 20
+INDEX_KEY_ATTRIBUTES = 4
+"""For the partition key, and as many again for the sort key."""
+PROJECTED_ATTRIBUTES_PER_INDEX = 20
+PROJECTED_ATTRIBUTES = 100
+EXPIRY_MAX_AGE_SECONDS = 5 * 365 * 86_400
+FILTER_PATTERNS = 5
+FILTER_PATTERN_CHARACTERS = 4096
+
 BATCH_GET_KEYS = 100
 BATCH_GET_BYTES = 16 * MB
 BATCH_WRITE_REQUESTS = 25
@@ -35,8 +44,21 @@ ARRIVING_REQUESTS_BYTES = 256 * MB
 """Half-received requests, over all connections."""
 IDLE_CONNECTION_SECONDS = 120
 """Longer than the SDKs' pools keep a connection, so that the client is the one to close it."""
+REST_BODY_VALUES = 10_000
+"""In a body that is not an item."""
+BATCH_GET_JSON_BYTES = 64 * MB
 GATHERING_COMMIT_BYTES = 64 * MB
 CACHED_EXPRESSION_CHARACTERS = 256 * KB
 SLICE_ROWS = 256
 """Rows that long work handles before it yields to the event loop."""
+SLICE_BYTES = 512 * KB
+OPEN_PARTITIONS = 256
+SUBSCRIPTION_GROUPS = 100
+GROUP_MEMBERS = 1000
+UNACKNOWLEDGED_BYTES = 32 * MB
+"""Sent to one member of a group."""
+INDEX_CATCH_UP_SECONDS = 0.5
+UNSTREAMED_LOG_SECONDS = 15 * 60
+"""How long the log is kept when no stream or group wants it, so that a subscriber can reconnect."""
+CLOCK_JUMP_PAUSE_SECONDS = 10 * 60
 ERROR_MESSAGE_CHARACTERS = 4 * KB

@@ -1,4 +1,4 @@
-"""A table's primary key: which attributes make it, and what their values may be."""
+"""The keys of tables and indexes: which attributes make them, and what their values may be."""
 
 from typing import Literal
 
@@ -26,6 +26,14 @@ class KeySchema(Struct, frozen=True):
     def attributes(self) -> tuple[KeyAttribute, ...]:
         return (self.partition,) if self.sort is None else (self.partition, self.sort)
 
+    @property
+    def partition_attributes(self) -> tuple[KeyAttribute, ...]:
+        return (self.partition,)
+
+    @property
+    def sort_attributes(self) -> tuple[KeyAttribute, ...]:
+        return () if self.sort is None else (self.sort,)
+
     def key_of(self, item: Item) -> Item:
         """The key attributes of a normalised item."""
         key = {}
@@ -40,6 +48,17 @@ class KeySchema(Struct, frozen=True):
                 )
             key[attribute.name] = value
         return key
+
+
+class IndexSchema(Struct, frozen=True):
+    """Unlike a table's, each half of an index's key may have several attributes."""
+
+    partition_attributes: tuple[KeyAttribute, ...]
+    sort_attributes: tuple[KeyAttribute, ...]
+
+    @property
+    def attributes(self) -> tuple[KeyAttribute, ...]:
+        return self.partition_attributes + self.sort_attributes
 
 
 def check_key_length(attribute: KeyAttribute, length_bytes: int, is_partition: bool) -> None:

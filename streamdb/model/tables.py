@@ -1,14 +1,16 @@
-"""What the catalog records about a table: its key, its settings, its partitions and its streams."""
+"""What the catalog records about a table: its key, its settings, its partitions, streams and consumers."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from streamdb.model.schema import KeySchema
+from streamdb.model.schema import IndexSchema, KeySchema
 
 BillingMode = Literal["PROVISIONED", "PAY_PER_REQUEST"]
 TableClass = Literal["STANDARD", "STANDARD_INFREQUENT_ACCESS"]
 ViewType = Literal["NEW_IMAGE", "OLD_IMAGE", "NEW_AND_OLD_IMAGES", "KEYS_ONLY"]
+ProjectionType = Literal["ALL", "INCLUDE", "KEYS_ONLY"]
+ConsumerKind = Literal["index", "ttl", "group"]
 
 HASH_SPACE = 1 << 64
 MICROS_PER_SECOND = 1_000_000
@@ -33,10 +35,17 @@ class TableSettings(Struct, frozen=True):
 
 
 class PartitionSpec(Struct, frozen=True):
-    """The partition-key hashes from `hash_start` up to the next partition's."""
+    """A range of partition-key hashes. A split closes it, and its children count on from that position."""
 
     number: int
-    hash_start: int
+    first_hash: int = 0
+    last_hash: int = HASH_SPACE - 1
+    parent: int | None = None
+    opened_at: int = 0
+    closed_at: int | None = None
+
+    def overlaps(self, other: "PartitionSpec") -> bool:
+        return self.first_hash <= other.last_hash and other.first_hash <= self.last_hash
 
 
 class Shard(Struct, frozen=True):
@@ -45,8 +54,10 @@ class Shard(Struct, frozen=True):
     id: str
     partition: int
     opened_at: int
-    closed_at: int | None = None
+    opened_micros: int
     parent_id: str | None = None
+    closed_at: int | None = None
+    closed_micros: int | None = None
 
 
 class Stream(Struct, frozen=True):
@@ -55,6 +66,27 @@ class Stream(Struct, frozen=True):
     created_micros: int
     shards: tuple[Shard, ...]
     disabled_micros: int | None = None
+
+
+class IndexSpec(Struct, frozen=True):
+    id: bytes
+    """Names its entries and its checkpoint. A rebuild takes a new one."""
+    name: str
+    schema: IndexSchema
+    projection_type: ProjectionType
+    included: tuple[str, ...]
+    settings: TableSettings
+
+
+class TimeToLive(Struct, frozen=True):
+    id: bytes
+    attribute: str
+
+
+class ConsumerSpec(Struct, frozen=True):
+    id: bytes
+    name: str
+    kind: ConsumerKind
 
 
 class TableSpec(Struct, frozen=True):
@@ -67,7 +99,18 @@ class TableSpec(Struct, frozen=True):
     settings: TableSettings
     partitions: tuple[PartitionSpec, ...]
     streams: tuple[Stream, ...] = ()
+    indexes: tuple[IndexSpec, ...] = ()
+    time_to_live: TimeToLive | None = None
+    groups: tuple[ConsumerSpec, ...] = ()
     deleted: bool = False
+
+    @property
+    def consumers(self) -> list[ConsumerSpec]:
+        """No group's name has a colon."""
+        consumers = [ConsumerSpec(index.id, f"index:{index.name}", "index") for index in self.indexes]
+        if self.time_to_live is not None:
+            consumers.append(ConsumerSpec(self.time_to_live.id, "ttl:expiry", "ttl"))
+        return [*consumers, *self.groups]
 
     @property
     def enabled_stream(self) -> Stream | None:

@@ -27,6 +27,10 @@ TYPES = frozenset({"S", "N", "B", "BOOL", "NULL", "L", "M", *SET_TYPES})
 ORDER: dict[str, Callable[[str], Any]] = {"S": str, "N": Decimal, "B": binascii.a2b_base64}
 """A sort key for each ordered type. Code points sort as their UTF-8 bytes do."""
 
+_CONTAINERS = {"M": dict, "L": list, **dict.fromkeys(SET_TYPES, list)}
+
+TOO_LARGE = "Item size has exceeded the maximum allowed size"
+TOO_LARGE_TO_UPDATE = "Item size to update has exceeded the maximum allowed size"
 NESTED_TOO_DEEPLY = (
     "Nesting Levels have exceeded supported limits: "
     "Attributes in the item have nested levels beyond supported limit"
@@ -44,6 +48,12 @@ def open_item(json: bytes, names: Iterable[str]) -> Item:
         if name in item:
             item[name] = decode_item(item[name])
     return item
+
+
+def pick_attributes(json: bytes, names: Iterable[str]) -> Item:
+    """Decode those of the named attributes that an item has, and leave the others out."""
+    item = _split_item(json)
+    return {name: decode_item(item[name]) for name in names if name in item}
 
 
 def type_of(value: Value) -> str:
@@ -67,7 +77,7 @@ def normalise_item(item: Item) -> int:
     """Validate and normalise attributes in place, and return their size in bytes."""
     try:
         return _normalise_map(item, 1)
-    except (AttributeError, TypeError):
+    except (AttributeError, LookupError, TypeError):
         # Letting a wrong JSON type trip over its first use is much cheaper than testing for it.
         raise Malformed("An AttributeValue holds a JSON value of the wrong type") from None
 
@@ -101,15 +111,19 @@ def _normalise_values(values: Any, level: int) -> int:
             size += number_size
         elif (tag == "BOOL" and type(content) is bool) or (tag == "NULL" and content is True):
             size += 1
-        elif tag == "M" and type(content) is dict:
-            size += 3 + len(content) + _normalise_map(content, level + 1)
-        elif tag == "L" and type(content) is list:
-            size += 3 + len(content) + _normalise_values(content, level + 1)
         elif tag == "B":
             value[tag], binary_size = _normalise_binary(content)
             size += binary_size
-        elif tag in SET_TYPES and type(content) is list:
-            size += _normalise_set(value, tag, content)
+        elif type(content) is _CONTAINERS.get(tag):
+            # An update can repeat a large value many times, so give up early on what can never fit.
+            if size + len(content) > limits.SUBSTITUTION_BYTES or len(content) > limits.ITEM_BYTES:
+                raise Invalid(TOO_LARGE)
+            if tag == "M":
+                size += 3 + len(content) + _normalise_map(content, level + 1)
+            elif tag == "L":
+                size += 3 + len(content) + _normalise_values(content, level + 1)
+            else:
+                size += _normalise_set(value, tag, content)
         elif tag == "NULL" and content is False:
             raise invalid_parameter("Null attribute value types must have the value of true")
         else:

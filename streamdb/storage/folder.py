@@ -20,7 +20,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from streamdb.model.errors import Damaged, Fault
-from streamdb.storage.store import Store
+from streamdb.storage.store import Store, last_sequence_number
 
 FORMAT_VERSION = 1
 
@@ -41,7 +41,7 @@ class DataFolder:
 
 @contextmanager
 def open_folder(path: Path, cache_bytes: int, repair: bool = False) -> Iterator[DataFolder]:
-    """With `repair`, give up what follows damage in the write-ahead log, and keep a copy of that log."""
+    """With `repair`, give up what follows damage in the write-ahead log, and keep a copy of the store."""
     with ExitStack() as stack:
         try:
             _create(path)
@@ -51,10 +51,11 @@ def open_folder(path: Path, cache_bytes: int, repair: bool = False) -> Iterator[
             (path / "store").mkdir(mode=0o700, exist_ok=True)
             _sync_folder(path)
             if repair:
-                _copy_write_ahead_log(path)
+                _keep_copy_of_store(path)
+            elif expected := int.from_bytes(os.pread(acknowledged, 8, 0)):
+                if last_sequence_number(path / "store", cache_bytes) < expected:
+                    raise Damaged("it ends before the last acknowledged write")
             store = stack.enter_context(closing(Store(path / "store", cache_bytes, cut_damaged_log=repair)))
-            if not repair and store.sequence_number < int.from_bytes(os.pread(acknowledged, 8, 0)):
-                raise Damaged("its write-ahead log ends before the last acknowledged write")
         except OSError as error:
             raise Fault(f"Cannot use the data folder {path}: {error.strerror}.") from None
         except Damaged as damage:
@@ -110,10 +111,11 @@ def _check_format(path: Path) -> None:
         )
 
 
-def _copy_write_ahead_log(path: Path) -> None:
-    copies = tempfile.mkdtemp(prefix="before-repair-", dir=path)
-    for file in (path / "store").glob("*.log"):
-        shutil.copy(file, copies)
+def _keep_copy_of_store(path: Path) -> None:
+    """Table files never change, so links to them will do."""
+    copy = Path(tempfile.mkdtemp(prefix="before-repair-", dir=path))
+    for file in (path / "store").iterdir():
+        (os.link if file.suffix == ".sst" else shutil.copy)(file, copy / file.name)
 
 
 def _open_file(stack: ExitStack, path: Path, flags: int = 0) -> int:

@@ -4,8 +4,11 @@
     g start                                 a cleared range whose disk space is still to be reclaimed
     h table partition                       the head of a partition's log
     i table hash partition-key [sort-key]   an item
+    i index hash index-key table-key        an entry of a global index
+    k consumer                              a consumer's checkpoint
     l table partition position              a change
     s                                       the time in the newest stream label
+    x ttl time table-key                    an item that is due to expire
 
 Byte order is the order that DynamoDB promises, so a partition, a scan segment and a query are all ranges.
 """
@@ -18,8 +21,8 @@ from xxhash import xxh3_64_digest
 
 from streamdb.model import limits, numbers
 from streamdb.model.errors import Invalid
-from streamdb.model.schema import KEY_MISMATCH, KeyAttribute, KeySchema, check_key_length
-from streamdb.model.tables import HASH_SPACE
+from streamdb.model.schema import KEY_MISMATCH, IndexSchema, KeyAttribute, KeySchema, check_key_length
+from streamdb.model.tables import HASH_SPACE, ConsumerSpec
 from streamdb.model.values import Item
 
 Range = tuple[bytes, bytes]
@@ -29,8 +32,10 @@ CATALOG = b"c"
 GARBAGE = b"g"
 _HEAD = b"h"
 _ITEM = b"i"
+_CHECKPOINT = b"k"
 LOG = b"l"
 STREAM_LABELS = b"s"
+_EXPIRY = b"x"
 
 _TABLE_ID_BYTES = 16
 _HASH_START = len(_ITEM) + _TABLE_ID_BYTES
@@ -67,6 +72,23 @@ def log_prefix(table_id: bytes, partition: int) -> bytes:
     return LOG + table_id + _PARTITION.pack(partition)
 
 
+def checkpoint_key(consumer_id: bytes) -> bytes:
+    return _CHECKPOINT + consumer_id
+
+
+def derived_range(consumer: ConsumerSpec) -> Range:
+    """What an index or a TTL setting has stored."""
+    return prefix_range((_ITEM if consumer.kind == "index" else _EXPIRY) + consumer.id)
+
+
+def expiry_key(ttl_id: bytes, due_micros: int, item_key: bytes = b"") -> bytes:
+    return _EXPIRY + ttl_id + _POSITION.pack(due_micros) + item_key[_HASH_START:]
+
+
+def hash_of(item_key: bytes) -> int:
+    return int.from_bytes(item_key[_HASH_START:ITEM_COLLECTION_PREFIX_BYTES])
+
+
 def position_of(change_key: bytes) -> int:
     return int.from_bytes(change_key[-_POSITION.size :])
 
@@ -90,60 +112,85 @@ _INVERTED = bytes(range(255, -1, -1))
 _ENCODERS: dict[str, Callable[[str], bytes]] = {"S": str.encode, "B": a2b_base64, "N": _encode_number}
 
 
-def _encode(attribute: KeyAttribute, content: str, is_partition: bool) -> bytes:
+def encode_value(attribute: KeyAttribute, content: str, is_partition: bool) -> bytes:
     encoded = _ENCODERS[attribute.type](content)
     if not 0 < len(encoded) <= limits.SORT_KEY_BYTES:
         check_key_length(attribute, len(encoded), is_partition)
     return encoded.replace(b"\x00", _ESCAPED_ZERO) + _TERMINATOR
 
 
-class ItemKeys:
-    """The stored keys of one table's items. Values must be normalised."""
+class KeySpace:
+    """The stored keys of one table or index. Values must be normalised."""
 
-    def __init__(self, table_id: bytes, schema: KeySchema) -> None:
-        self._prefix = _ITEM + table_id
-        self._partition = schema.partition
-        self._sort = schema.sort
-        self._attribute_count = len(schema.attributes)
+    def __init__(
+        self, owner_id: bytes, schema: KeySchema | IndexSchema, ties: tuple[KeyAttribute, ...]
+    ) -> None:
+        self._prefix = _ITEM + owner_id
+        self._partition_attributes = schema.partition_attributes
+        self._sort_attributes = schema.sort_attributes
+        self._ties = ties
+        self.names = frozenset(attribute.name for attribute in schema.attributes + ties)
         self.everything = prefix_range(self._prefix)
 
+    @classmethod
+    def of_table(cls, table_id: bytes, schema: KeySchema) -> "KeySpace":
+        return cls(table_id, schema, ties=())
+
+    @classmethod
+    def of_index(cls, index_id: bytes, schema: IndexSchema, table_schema: KeySchema) -> "KeySpace":
+        return cls(
+            index_id, schema, ties=tuple(a for a in table_schema.attributes if a not in schema.attributes)
+        )
+
     def encode(self, key: Item) -> bytes:
-        if len(key) != self._attribute_count:
+        if len(key) != len(self.names):
             raise Invalid(KEY_MISMATCH)
-        partition, sort = self._partition, self._sort
         try:
-            collection = self._collection(key[partition.name][partition.type])
-            return (
-                collection if sort is None else collection + _encode(sort, key[sort.name][sort.type], False)
-            )
+            return self.key_in(key)
         except KeyError:
             raise Invalid(KEY_MISMATCH) from None
 
-    def _collection(self, partition_value: str) -> bytes:
-        encoded = _encode(self._partition, partition_value, True)
-        return self._prefix + xxh3_64_digest(encoded) + encoded
+    def key_in(self, item: Item) -> bytes:
+        """Raises KeyError if a key attribute is missing, or of another type."""
+        encoded = b""
+        for attribute in self._partition_attributes:
+            encoded += encode_value(attribute, item[attribute.name][attribute.type], True)
+        encoded = self._prefix + xxh3_64_digest(encoded) + encoded
+        for attribute in self._sort_attributes:
+            encoded += encode_value(attribute, item[attribute.name][attribute.type], False)
+        for attribute in self._ties:
+            encoded += encode_value(attribute, item[attribute.name][attribute.type], True)
+        return encoded
 
     def hash_range(self, hash_start: int, hash_end: int) -> Range:
         end = self.everything[1] if hash_end == HASH_SPACE else self._prefix + hash_end.to_bytes(8)
         return self._prefix + hash_start.to_bytes(8), end
 
-    def query_range(self, partition_value: str, operator: str | None, operands: list[str]) -> Range:
-        """The items of one partition key whose sort key meets a condition, if there is one."""
-        collection = self._collection(partition_value)
-        start, end = prefix_range(collection)
-        if self._sort is None or operator is None:
+    def query_range(self, equal: list[str], operator: str | None, operands: list[str]) -> Range:
+        """The keys whose first attributes have the given values, and whose next one meets a condition."""
+        fixed = b""
+        for attribute, content in zip(self._partition_attributes, equal, strict=False):
+            fixed += encode_value(attribute, content, True)
+        fixed = self._prefix + xxh3_64_digest(fixed) + fixed
+        sort_values = equal[len(self._partition_attributes) :]
+        for attribute, content in zip(self._sort_attributes, sort_values, strict=False):
+            fixed += encode_value(attribute, content, False)
+        start, end = prefix_range(fixed)
+        if operator is None:
             return start, end
-        bounds = [collection + _encode(self._sort, operand, False) for operand in operands]
+        attribute = self._sort_attributes[len(sort_values)]
+        bounds = [fixed + encode_value(attribute, operand, False) for operand in operands]
+        low, high = bounds[0], prefix_range(bounds[-1])[1]
         match operator:
             case "begins_with":
-                return prefix_range(bounds[0].removesuffix(_TERMINATOR))
+                return prefix_range(low.removesuffix(_TERMINATOR))
             case "<":
-                return start, bounds[0]
+                return start, low
             case "<=":
-                return start, just_after(bounds[0])
+                return start, high
             case ">":
-                return just_after(bounds[0]), end
+                return high, end
             case ">=":
-                return bounds[0], end
+                return low, end
             case _:  # = and BETWEEN
-                return bounds[0], just_after(bounds[-1])
+                return low, high

@@ -1,8 +1,11 @@
 """The formats of stored values. Items and changes hold wire JSON, which replies splice in unparsed."""
 
 import struct
+from typing import get_args
 
 from msgspec import Struct
+
+from streamdb.model.changes import Cause
 
 ItemRecord = bytes
 """An item's size and version, then its JSON. The version is the time of the change that wrote it."""
@@ -34,6 +37,7 @@ class Change(Struct, gc=False):
     time_micros: int
     offset_bytes: int
     """The length of the log before this change, counted from its very start."""
+    cause: Cause
     key_size: int
     old_size: int
     new_size: int
@@ -41,36 +45,40 @@ class Change(Struct, gc=False):
     old_json: bytes
     new_json: bytes
 
+    @property
+    def event_name(self) -> bytes:
+        return b"REMOVE" if not self.new_json else b"MODIFY" if self.old_json else b"INSERT"
 
-_CHANGE_HEADER = struct.Struct(">QQIII")
+
+_CHANGE_HEADER = struct.Struct(">QQBIII")
+_CAUSES: tuple[Cause, ...] = get_args(Cause)
+_CAUSE_CODES = {cause: code for code, cause in enumerate(_CAUSES)}
 
 
 def pack_change(
     time_micros: int,
     offset_bytes: int,
+    cause: Cause,
     key_size: int,
     key_json: bytes,
     old: ItemRecord | None,
     new: ItemRecord | None,
 ) -> bytes:
     old, new = old or b"", new or b""
-    return b"".join(
-        (
-            _CHANGE_HEADER.pack(time_micros, offset_bytes, key_size, len(key_json), len(old)),
-            key_json,
-            old,
-            new,
-        )
+    header = _CHANGE_HEADER.pack(
+        time_micros, offset_bytes, _CAUSE_CODES[cause], key_size, len(key_json), len(old)
     )
+    return b"".join((header, key_json, old, new))
 
 
 def unpack_change(record: bytes) -> Change:
-    time_micros, offset_bytes, key_size, key_length, old_length = _CHANGE_HEADER.unpack_from(record)
+    time_micros, offset_bytes, cause, key_size, key_length, old_length = _CHANGE_HEADER.unpack_from(record)
     old_start = _CHANGE_HEADER.size + key_length
     new_start = old_start + old_length
     return Change(
         time_micros,
         offset_bytes,
+        _CAUSES[cause],
         key_size,
         _ITEM_HEADER.unpack_from(record, old_start)[0] if old_length else 0,
         _ITEM_HEADER.unpack_from(record, new_start)[0] if new_start < len(record) else 0,
@@ -81,7 +89,7 @@ def unpack_change(record: bytes) -> Change:
 
 
 class Head(Struct):
-    """Where a partition stands. Its first change has position 1, and positions have no gaps."""
+    """Where a partition stands. Positions have no gaps, and a table's first change has position 1."""
 
     position: int = 0
     time_micros: int = 0
@@ -91,9 +99,34 @@ class Head(Struct):
     items_bytes: int = 0
     trimmed_position: int = 0
     """Streams no longer show the changes up to here."""
+    trimmed_micros: int = 0
+    """The time of the change at that position."""
     deleted_position: int = 0
     """The changes up to here are gone from the store."""
     deleted_bytes: int = 0
+
+
+class Cursor(Struct, frozen=True, array_like=True):
+    """How far a reader has come in one partition: it has seen the changes up to `position`.
+
+    During a snapshot, that holds for the items before `scan_from`. It has seen nothing of the others.
+    """
+
+    position: int
+    scan_from: bytes | None = None
+
+
+class Checkpoint(Struct):
+    """A consumer's durable state."""
+
+    cursors: dict[int, Cursor] = {}
+    """By partition. Children take a parent's place once it is finished. Replaced, never changed in place."""
+    paused: bool = False
+    failure: str | None = None
+    rewinds: int = 0
+    entry_count: int = 0
+    """With `entries_bytes`: what an index or a TTL setting has stored."""
+    entries_bytes: int = 0
 
 
 class Garbage(Struct, frozen=True):

@@ -187,6 +187,20 @@ class Store:
         return self._log if key[0] == _LOG_BYTE else self._values
 
 
+def last_sequence_number(path: Path, cache_bytes: int) -> int:
+    """What `Store.sequence_number` would be. Opening a store also tidies it, which destroys evidence."""
+    families = _family_options(cache_bytes, cut_damaged_log=False)
+    try:
+        read_only = rocksdict.AccessType.read_only(False)
+        with rocksdict.Rdict(str(path), families["default"], families, read_only) as database:
+            return database.latest_sequence_number()
+    except Exception as error:
+        # A file or a column family that is missing is damage too.
+        raise (
+            _fault(error) if "Permission" in str(error) else Damaged(" ".join(str(error).split()))
+        ) from None
+
+
 def _fault(error: Exception) -> Fault:
     """rocksdict raises bare exceptions, which only their text tells apart."""
     text = " ".join(str(error).split())

@@ -165,3 +165,30 @@ def test_consumed_capacity(dynamodb, table):
     assert units(dynamodb.get_item, Key=key("missing"))["CapacityUnits"] == 0.5
     assert units(dynamodb.scan, Select="COUNT")["CapacityUnits"] == 1
     assert units(dynamodb.delete_item, Key=key("a"))["CapacityUnits"] == 5
+
+
+def test_updated_new_shows_what_was_written_wherever_it_ends_up(dynamodb, table):
+    dynamodb.put_item(TableName=table, Item=key("a") | {"l": {"L": [{"S": text} for text in "abc"]}})
+    reply = dynamodb.update_item(
+        TableName=table,
+        Key=key("a"),
+        UpdateExpression="REMOVE l[0] SET l[1] = :v, l[9] = l[0]",
+        ExpressionAttributeValues={":v": {"S": "v"}},
+        ReturnValues="UPDATED_NEW",
+    )
+    assert reply["Attributes"] == {"l": {"L": [{"S": "v"}, {"S": "a"}]}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SET " + ",".join(f"a{n}=:v" for n in range(400)),
+        "SET a=" + "list_append(:v," * 100 + ":v" + ")" * 100,
+    ],
+)
+def test_an_update_that_repeats_a_large_value_is_refused(dynamodb, table, text):
+    values = {":v": {"L": [{"NULL": True}] * 20_000}}
+    with invalid("exceeded the maximum allowed size"):
+        dynamodb.update_item(
+            TableName=table, Key=key("a"), UpdateExpression=text, ExpressionAttributeValues=values
+        )

@@ -100,10 +100,12 @@ async def test_nothing_crosses_generations_of_a_table_and_nothing_is_left_of_the
             assert list(node.folder.store.values_under(prefix)) == []
 
 
-async def test_the_log_of_a_table_without_a_stream_is_not_kept(node):
+async def test_the_log_of_a_table_without_a_stream_is_kept_only_briefly(node):
     await node.create_table(view_type=None)
     await node.put("k")
-    await node.clock.advance(1)
+    await node.clock.advance(14 * 60)
+    assert len(list(node.folder.store.values_under(keys.LOG))) == 1
+    await node.clock.advance(2 * 60)
     assert list(node.folder.store.values_under(keys.LOG)) == []
 
 

@@ -6,7 +6,7 @@ import errno
 import pytest
 
 from streamdb.model import limits
-from streamdb.model.errors import ConditionFailed, Fault, NotFound, Throttled
+from streamdb.model.errors import ConditionFailed, Fault, NotFound, TableNotFound, Throttled
 from tests.support.node import let_others_run, running_node
 from tests.support.tables import assert_stream_rebuilds, key
 
@@ -133,3 +133,17 @@ async def test_after_a_failed_sync_nothing_is_written_or_shown(tmp_path):
             release.set_exception(OSError(errno.EIO, "Input/output error"))
             results = await outcomes(tasks) + await outcomes([node.put("j"), node.get("k"), node.items()])
     assert results == [Fault] * 4
+
+
+async def test_a_batch_does_not_call_items_missing_because_their_table_is_going(node):
+    await node.create_table()
+    await node.put("b")
+    release = node.journal.hold()
+    tasks = await start(node.put("a"))
+    tasks += await start(
+        node.call("BatchGetItem", RequestItems={"things": {"Keys": [key("a"), key("b")]}}),
+        node.call("DeleteTable", TableName="things"),
+    )
+    release.set_result(None)
+    batch = (await outcomes(tasks))[1]
+    assert batch is TableNotFound or key("b") | {"v": {"S": "v"}} in batch["Responses"]["things"]

@@ -48,6 +48,11 @@ def largest(data, pattern):
     return max((data / "store").glob(pattern), key=lambda path: path.stat().st_size)
 
 
+def contents(data, folder="store"):
+    patterns = ("*.log", "*.sst", "MANIFEST-*")
+    return {file.name: file.read_bytes() for pattern in patterns for file in data.glob(f"{folder}/{pattern}")}
+
+
 def flip(file, offset):
     content = bytearray(file.read_bytes())
     content[offset] ^= 0xFF
@@ -66,13 +71,14 @@ def flip(file, offset):
 )
 def test_a_damaged_log_is_refused_until_it_is_repaired(data, start_server, damage):
     damage(largest(data, "*.log"))
+    damaged = contents(data)
     for _ in range(2):
         result = run_streamdb("serve", "--port", 0, "--data", data)
         (line,) = result.stderr.splitlines()
         assert result.returncode == 1 and "is damaged" in line and "streamdb repair" in line
 
     assert run_streamdb("repair", "--data", data).returncode == 0
-    assert list(data.glob("before-repair-*"))
+    assert contents(data, "before-repair-*") == damaged
     server = start_server()
     dynamodb, streams = server.client(), server.client("dynamodbstreams")
     if dynamodb.list_tables()["TableNames"]:
@@ -93,6 +99,15 @@ def test_no_flipped_byte_in_the_log_goes_unnoticed(killed_folder, tmp_path):
         flip(largest(data, "*.log"), offset)
         with pytest.raises(Damaged), open_folder(data, 16 * MB):
             pass
+
+
+def test_a_cut_manifest_is_refused_and_costs_no_table_file(data, start_server):
+    start_server().stop()
+    manifest = largest(data, "MANIFEST-*")
+    os.truncate(manifest, manifest.stat().st_size // 2)
+    damaged = contents(data)
+    assert "is damaged" in run_streamdb("serve", "--port", 0, "--data", data).stderr
+    assert contents(data) == damaged
 
 
 def test_a_torn_tail_that_was_never_acknowledged_is_cut(data, start_server):

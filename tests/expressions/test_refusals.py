@@ -66,7 +66,6 @@ REFUSED = {
         "a = :1 OR b = :1": "Invalid operator used in KeyConditionExpression: OR",
         "a <> :1": "Invalid operator used in KeyConditionExpression: <>",
         "a > :1 AND a < :2": "only contain one condition per key",
-        "a = :1 AND b = :1 AND c = :1": "length 1 or 2 only",
         "a.b = :1": "nested attributes",
         "a = b": "Multiple attribute names",
         "size(a) = :1": "nested operations",

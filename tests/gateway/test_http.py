@@ -70,10 +70,19 @@ def test_expect_100_continue(server):
 
 
 def test_a_client_that_closes_its_side_still_gets_its_answer(server, table):
+    rest = f"PUT /v1/tables/{table}/items/a HTTP/1.1\r\nContent-Length: 7\r\n\r\n".encode() + b'{"a":1}'
+    for request in (wire_request("PutItem", {"TableName": table, "Item": key("a")}), rest):
+        with connect(server) as connection:
+            connection.send(request)
+            connection.socket.shutdown(socket.SHUT_WR)
+            assert connection.reply()[0] == 200 and connection.is_closed()
+
+
+def test_a_trailer_is_not_a_header(server):
     with connect(server) as connection:
-        connection.send(wire_request("PutItem", {"TableName": table, "Item": key("a")}))
-        connection.socket.shutdown(socket.SHUT_WR)
-        assert connection.reply() == (200, {}) and connection.is_closed()
+        connection.send(b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n")
+        connection.send(b"X-Amz-Target: DynamoDB_20120810.ListTables\r\n\r\n")
+        assert connection.reply()[0] == 404
 
 
 @pytest.mark.parametrize("request_", [LIST, HEALTH])

@@ -128,6 +128,8 @@ def test_query_and_scan_page_with_a_cursor(http, make_table):
         ("PUT", "/items/a", b'{"v": ' + b"[" * 40 + b"]" * 40 + b"}", 400, "Nesting"),
         ("PUT", "/items/a", b"[" * 100_000, 400, "Nesting"),
         ("PUT", "/items/a", b'{"pk": "b"}', 400, "key pk in the body differs"),
+        ("PUT", "/items/a", b'{"v": [' + b"0," * 500_000 + b"0]}", 400, "too large"),
+        ("POST", "/scan", b"{" + b'"a": 0,' * 20_000 + b'"a": 0}', 400, "too large"),
         ("PUT", "/items/a/b", b"{}", 400, "write / as %2F"),
         ("PUT", "/items/%FF", b"{}", 400, "not valid UTF-8"),
         ("GET", "/items?limt=1", b"", 400, "Unknown query parameter: limt"),

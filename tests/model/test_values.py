@@ -78,7 +78,7 @@ _MISTYPED = [
     {"BOOL": 1},
 ]
 _MISTYPED += [{"NULL": "true"}, {"L": {}}, {"M": []}, {"SS": "ab"}, {"SS": [1]}, {"NS": [1]}, {"BS": [None]}]
-_MISTYPED += [{"B": "Q"}, {"B": "QQ"}, {"B": "Q Q=="}, {"B": "é"}, {"B": "QQ==QQ=="}]
+_MISTYPED += [[1], {"L": [[0]]}, {"B": "Q"}, {"B": "QQ"}, {"B": "Q Q=="}, {"B": "é"}, {"B": "QQ==QQ=="}]
 
 
 @pytest.mark.parametrize("value", _MISTYPED)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from streamdb.model import numbers
 from streamdb.model.schema import KeyAttribute, KeySchema
-from streamdb.storage.keys import ItemKeys
+from streamdb.storage.keys import KeySpace
 from tests.support import strategies
 
 _AWKWARD_BYTES = st.lists(st.sampled_from(b"\x00\x01\x02\xfe\xff"), min_size=1, max_size=3).map(bytes)
@@ -21,7 +21,7 @@ TESTS = {"=": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt
 
 
 def keys_for(sort_type):
-    return ItemKeys(b"t" * 16, KeySchema(KeyAttribute("pk", "S"), KeyAttribute("sk", sort_type)))
+    return KeySpace.of_table(b"t" * 16, KeySchema(KeyAttribute("pk", "S"), KeyAttribute("sk", sort_type)))
 
 
 @pytest.mark.parametrize("tag", KINDS)
@@ -33,7 +33,7 @@ def test_a_range_holds_exactly_the_keys_that_meet_its_condition(tag, data):
     stored = keys.encode({"pk": {"S": "p"}, "sk": {tag: value}})
     neighbour = keys.encode({"pk": {"S": "p\x00"}, "sk": {tag: value}})
     for name, test in (TESTS if tag == "N" else TESTS | {"begins_with": bytes.startswith}).items():
-        start, end = keys.query_range("p", name, [operand])
+        start, end = keys.query_range(["p"], name, [operand])
         assert (start <= stored < end) == test(meaning(value), meaning(operand)), name
         assert not start <= neighbour < end
 

@@ -6,13 +6,16 @@ from contextlib import asynccontextmanager, closing
 
 from streamdb.api import OPERATIONS
 from streamdb.app import run_engine
+from streamdb.engine import splits
 from streamdb.engine.clock import Clock
 from streamdb.engine.journal import LocalJournal
 from streamdb.settings import Settings
 from streamdb.storage.folder import open_folder
+from streamdb_consumers import control
 from tests.support.tables import key, table_request
 
 HOUR = 3600
+_UPKEEP = ("Trimmer", "Splitter")
 _BY_NAME = {target.decode().partition(".")[2]: operation for target, operation in OPERATIONS.items()}
 
 
@@ -31,21 +34,41 @@ async def let_others_run():
 class ManualClock(Clock):
     def __init__(self, micros=1_750_000_000_000_000):
         self.micros = micros
-        self._sleeping = None
+        """Setting it is a jump of the wall clock. `advance` is the passing of time."""
+        self._steady_seconds = 0
+        self._sleepers = {}
+        super().__init__()
 
     def now_micros(self):
         return self.micros
 
+    def steady_seconds(self):
+        return self._steady_seconds
+
     async def sleep(self, seconds):
-        self._sleeping = asyncio.Event()
-        await self._sleeping.wait()
+        if seconds > 0:
+            alarm = asyncio.Event()
+            is_upkeep = asyncio.current_task().get_name() in _UPKEEP
+            self._sleepers[alarm] = None if is_upkeep else self._steady_seconds + seconds
+            try:
+                await alarm.wait()
+            finally:
+                del self._sleepers[alarm]
 
     async def advance(self, seconds):
-        """Move the time, and wait for one whole round of trimming."""
-        await until(lambda: self._sleeping and not self._sleeping.is_set())
+        """Let time pass, and wait for one whole round of trimming and splitting."""
+        await until(self._upkeep_sleeps)
         self.micros += round(seconds * 1_000_000)
-        self._sleeping.set()
-        await until(lambda: not self._sleeping.is_set())
+        self._steady_seconds += seconds
+        for alarm, due in self._sleepers.items():
+            if due is None or due <= self._steady_seconds:
+                alarm.set()
+        await until(self._upkeep_sleeps)
+
+    def _upkeep_sleeps(self):
+        return sum(due is None and not alarm.is_set() for alarm, due in self._sleepers.items()) == len(
+            _UPKEEP
+        )
 
 
 class SteeredJournal:
@@ -85,8 +108,15 @@ class SteeredJournal:
 
 
 class Node:
-    def __init__(self, service, folder, journal, clock):
-        self.service, self.folder, self.journal, self.clock = service, folder, journal, clock
+    def __init__(self, parts, folder, journal, clock):
+        self.service, self.runtime, self.catalog = parts.service, parts.runtime, parts.service.catalog
+        self.folder, self.journal, self.clock = folder, journal, clock
+
+    async def wait(self, timeout_seconds=60):
+        await control.wait(self.runtime, None, timeout_seconds)
+
+    async def split(self, table="things"):
+        await splits.split_all(self.catalog, await self.catalog.table(table))
 
     async def call(self, operation_name, **request):
         operation = _BY_NAME[operation_name]
@@ -141,9 +171,9 @@ async def running_node(path, clock=None, applies_first=None, **settings):
     settings, clock = Settings(**settings), clock or ManualClock()
     with open_folder(path, settings.cache_size) as folder, closing(LocalJournal(folder, 0)) as local:
         journal = local if applies_first is None else SteeredJournal(local, applies_first)
-        async with run_engine(folder.store, journal, clock, settings) as (service, _):
+        async with run_engine(folder.store, journal, clock, settings) as parts:
             try:
-                yield Node(service, folder, journal, clock)
+                yield Node(parts, folder, journal, clock)
             finally:
                 if journal is not local:
                     journal.release_all()  # Or a failed test would hang.

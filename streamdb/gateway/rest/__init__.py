@@ -1,8 +1,9 @@
 """The REST API: plain JSON for people with only curl, on the same operations as the wire protocol."""
 
+from collections.abc import Iterable
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -19,7 +20,7 @@ Tables and items as plain JSON. Numbers keep every digit. Sets and binary are wr
 """
 
 
-def create_app(service: Service) -> ASGIApp:
+def create_app(service: Service, feature_routers: Iterable[APIRouter]) -> ASGIApp:
     app: FastAPI = FastAPIOffline(
         title="streamdb",
         version=version("streamdb"),
@@ -37,6 +38,8 @@ def create_app(service: Service) -> ASGIApp:
 
     for module in (tables, items, queries):
         app.include_router(module.router, prefix="/v1/tables")
+    for router in feature_routers:
+        app.include_router(router, prefix="/v1")
 
     async def route_by_raw_path(scope: Scope, receive: Receive, send: Send) -> None:
         """In the decoded path, a key's `%2F` could not be told from a separator."""

@@ -47,7 +47,7 @@ def _item_route(method: str, status_code: int = 200) -> Callable[[_Handler], _Ha
 async def get_item(request: Request) -> Response:
     """Read an item. Percent-encode its keys; a binary key is Base64."""
     table, key = await _locate(request)
-    record = _existing(await table.get(table.item_keys.encode(key)))
+    record = _existing(await table.get(table.keys.encode(key)))
     preconditions = Preconditions(request.headers)
     if preconditions.is_cached(record):
         return Response(status_code=304, headers={"ETag": etag(record)})
@@ -80,7 +80,9 @@ async def patch_item(request: Request, patch: _PlainItem) -> Response:
         return patched
 
     guard = Preconditions(request.headers).check
-    _, new = await table.write(Edit(key, table.item_keys.encode(key), guard, apply, {*key, *patch}, patch))
+    _, new = await table.write(
+        Edit(key, table.keys.encode(key), guard, apply, {*key, *patch}, patch, table.check_index_keys)
+    )
     return _item_response(_existing(new))
 
 

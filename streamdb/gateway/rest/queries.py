@@ -11,13 +11,15 @@ from streamdb.api.requests import convert, decode_json
 from streamdb.gateway.rest.routing import Model, json_response, new_router, service_of
 from streamdb.model import plain
 from streamdb.model.errors import Invalid, Refusal
-from streamdb.model.schema import KeySchema
+from streamdb.model.schema import IndexSchema, KeySchema
 from streamdb.model.values import encode_item
 
 router = new_router("queries")
 
 
 class _Paging(Model):
+    index: str | None = None
+    """A global index to read instead of the table."""
     filter: str | None = Field(None, examples=["#total > :least"])
     """A DynamoDB filter expression."""
     projection: str | None = None
@@ -31,6 +33,7 @@ class _Paging(Model):
     def members(self, table: str) -> dict[str, Any]:
         return {
             "TableName": table,
+            "IndexName": self.index,
             "FilterExpression": self.filter,
             "ProjectionExpression": self.projection,
             "ExpressionAttributeNames": self.names or None,
@@ -73,19 +76,24 @@ class QueryRequest(_Paging):
     sort_key: SortKeyCondition | None = Field(None, examples=[{"begins_with": "2025-"}])
     descending: bool = False
 
-    def key_condition(self, schema: KeySchema) -> tuple[str, dict[str, str], dict[str, Any]]:
+    def key_condition(self, schema: KeySchema | IndexSchema) -> tuple[str, dict[str, str], dict[str, Any]]:
         """As an expression, with its names and values."""
-        text = "#_partition = :_partition"
-        names, values = {"#_partition": schema.partition.name}, {":_partition": self.partition_key}
+        several = len(schema.partition_attributes) > 1
+        equal = self.partition_key if several else [self.partition_key]
+        if not isinstance(equal, list) or len(equal) != len(schema.partition_attributes):
+            raise Invalid(f"partition_key: give a list of {len(schema.partition_attributes)} values")
+        names = {f"#_key{at}": attribute.name for at, attribute in enumerate(schema.partition_attributes)}
+        values = {f":_key{at}": value for at, value in enumerate(equal)}
+        text = " AND ".join(f"{name} = {value}" for name, value in zip(names, values, strict=True))
         if self.sort_key is None:
             return text, names, values
         given = [(operator, operand) for operator, operand in self.sort_key if operand is not None]
-        if schema.sort is None:
-            raise Invalid("sort_key: the table has no sort key")
+        if not schema.sort_attributes:
+            raise Invalid("sort_key: there is no sort key")
         if len(given) != 1:
             raise Invalid(f"sort_key: give exactly one of {', '.join(_SORT_KEY_EXPRESSIONS)}")
         ((operator, operand),) = given
-        names["#_sort"] = schema.sort.name
+        names["#_sort"] = schema.sort_attributes[0].name
         values |= {f":_{at}": each for at, each in enumerate(operand if operator == "between" else [operand])}
         return f"{text} AND {_SORT_KEY_EXPRESSIONS[operator]}", names, values
 
@@ -116,7 +124,10 @@ async def scan(request: Request, table: str, body: ScanRequest | None = None) ->
 async def query(request: Request, table: str, body: QueryRequest) -> Response:
     """Read the items with one partition key, in the order of their sort keys."""
     service = service_of(request)
-    text, names, values = body.key_condition((await service.catalog.table(table)).spec.schema)
+    found = await service.catalog.table(table)
+    text, names, values = body.key_condition(
+        (found if body.index is None else found.index(body.index)).spec.schema
+    )
     if any(placeholder[1:2] == "_" for placeholder in (*(body.names or ()), *(body.values or ()))):
         raise Invalid("Placeholders that begin with #_ or :_ are reserved")
     body.names, body.values = names | (body.names or {}), values | (body.values or {})

@@ -1,7 +1,7 @@
 """What all REST routes share: exact JSON in and out, and one shape of error."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, get_origin
 
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -13,7 +13,7 @@ from streamdb.api import Service
 from streamdb.api.requests import decode_json
 from streamdb.gateway.failures import answer_for
 from streamdb.gateway.messages import rest_error_body
-from streamdb.model import plain
+from streamdb.model import limits, plain
 from streamdb.model.errors import Invalid, Refusal, TableNotFound
 
 _JSON = "application/json"
@@ -41,13 +41,21 @@ class _Route(APIRoute):
         handle = super().get_route_handler()
         known_parameters = {parameter.alias for parameter in self.dependant.query_params}
 
+        # Checking a value costs far more than parsing it, and only an item can need very many.
+        takes_item = any(
+            get_origin(each.field_info.annotation) is dict for each in self.dependant.body_params
+        )
+        max_values = limits.ITEM_BYTES if takes_item else limits.REST_BODY_VALUES
+
         async def handle_exactly(request: Request) -> Response:
             try:
                 if request.scope["query_string"] and (
                     unknown := request.query_params.keys() - known_parameters
                 ):
                     raise Invalid(f"Unknown query parameter: {', '.join(sorted(unknown))}")
-                return await handle(await _with_json_body(request) if self.body_field else request)
+                return await handle(
+                    await _with_json_body(request, max_values) if self.body_field else request
+                )
             except Exception as error:
                 refusal = _refusal_for(error)
                 return error_response(refusal.rest_status, refusal.code, refusal.message)
@@ -55,12 +63,15 @@ class _Route(APIRoute):
         return handle_exactly
 
 
-async def _with_json_body(request: Request) -> Request:
+async def _with_json_body(request: Request, max_values: int) -> Request:
     """A body is JSON whatever its Content-Type, because `curl -d` calls everything a form."""
     headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
     request.scope["headers"] = [*headers, (b"content-type", _JSON.encode())]
     exact = _ExactRequest(request.scope, request.receive)
-    exact.document = decode_json(await exact.body() or b"null", plain.DECODER)
+    body = await exact.body()
+    if body.count(b",") > max_values or body.count(b"[") + body.count(b"{") > limits.ITEM_BYTES:
+        raise Invalid(f"The body is too large: it holds more than {max_values:,} values")
+    exact.document = decode_json(body or b"null", plain.DECODER)
     return exact
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from streamdb.api import Service, tables
 from streamdb.api.requests import convert, decode_json
+from streamdb.engine import splits
 from streamdb.gateway.rest.routing import Model, new_router, service_of
 from streamdb.model import limits
 from streamdb.model.schema import KeyType
@@ -37,6 +38,9 @@ class TableDescription(NewTable):
     stream_arn: str | None
     item_count: int
     size_bytes: int
+    partitions: int
+    indexes: list[str]
+    ttl_attribute: str | None
     created: datetime
 
 
@@ -84,6 +88,14 @@ async def delete_table(request: Request, table: str) -> Response:
     return Response(status_code=204)
 
 
+@router.post("/{table}/split")
+async def split_table(request: Request, table: str) -> TableDescription:
+    """Split each of a table's partitions in two."""
+    catalog = service_of(request).catalog
+    await splits.split_all(catalog, await catalog.table(table))
+    return await _describe(service_of(request), table)
+
+
 async def _describe(service: Service, name: str) -> TableDescription:
     table = await service.catalog.table(name)
     described, stream = tables.describe(service, table), table.spec.enabled_stream
@@ -99,5 +111,8 @@ async def _describe(service: Service, name: str) -> TableDescription:
         stream_arn=described.get("LatestStreamArn"),
         item_count=described["ItemCount"],
         size_bytes=described["TableSizeBytes"],
+        partitions=len(table.open_partitions),
+        indexes=list(table.indexes),
+        ttl_attribute=table.spec.time_to_live.attribute if table.spec.time_to_live else None,
         created=datetime.fromtimestamp(table.spec.created_micros / MICROS_PER_SECOND, UTC),
     )

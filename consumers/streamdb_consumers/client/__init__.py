@@ -1,0 +1,1 @@
+"""The Python client: subscriptions, and a cache that they keep coherent."""

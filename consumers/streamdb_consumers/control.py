@@ -1,0 +1,162 @@
+"""Looking at consumers and steering them, over HTTP."""
+
+import asyncio
+from typing import Annotated, Literal
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Query, Response
+from msgspec.structs import replace
+
+from streamdb.engine.catalog import Catalog
+from streamdb.engine.consumers import Consumer, unread
+from streamdb.engine.table import Table
+from streamdb.gateway.rest.routing import Model, new_router
+from streamdb.model.errors import Invalid, NotFound, WaitTimeout
+from streamdb.model.tables import MICROS_PER_SECOND, ConsumerKind
+from streamdb_consumers.runtime import Runtime
+from streamdb_consumers.starts import cursors_for
+
+State = Literal["running", "snapshot", "paused", "retrying", "failed"]
+
+
+class Status(Model):
+    table: str
+    name: str
+    kind: ConsumerKind
+    state: State
+    lag_records: int
+    lag_seconds: float
+    """The age of the oldest change that it has not handled."""
+    error: str | None
+
+
+class Statuses(Model):
+    consumers: list[Status]
+    clock_pause_seconds: float
+    """After a jump of the clock, for how much longer expiry and trimming are paused."""
+
+
+class Rewind(Model):
+    to: str
+    """`oldest`, `latest`, `snapshot`, an ISO 8601 time, or one such as `10m ago`."""
+
+
+def status_of(table: Table, consumer: Consumer) -> Status:
+    checkpoint, now_micros = consumer.checkpoint.durable, table.clock.now_micros()
+    behind = [
+        (p, at) for p, at in unread(checkpoint.cursors, table.partitions) if at < p.head.durable.position
+    ]
+    oldest_micros = min((p.change_at(at + 1).time_micros for p, at in behind), default=now_micros)
+    states: tuple[tuple[State, object], ...] = (
+        ("failed", checkpoint.failure),
+        ("paused", checkpoint.paused),
+        ("retrying", consumer.error),
+        ("snapshot", consumer.in_snapshot),
+    )
+    return Status(
+        table=table.spec.name,
+        name=consumer.spec.name,
+        kind=consumer.spec.kind,
+        state=next((state for state, applies in states if applies), "running"),
+        lag_records=sum(partition.head.durable.position - at for partition, at in behind),
+        lag_seconds=round(max(0, now_micros - oldest_micros) / MICROS_PER_SECOND, 3),
+        error=checkpoint.failure or consumer.error,
+    )
+
+
+async def find_consumer(catalog: Catalog, table_name: str, name: str) -> tuple[Table, Consumer]:
+    table, name = await catalog.table(table_name), unquote(name)
+    if name not in table.consumers:
+        raise NotFound(f"The table {table_name} has no consumer {name}")
+    return table, table.consumers[name]
+
+
+async def set_paused(catalog: Catalog, table_name: str, name: str, paused: bool) -> Status:
+    table, consumer = await find_consumer(catalog, table_name, name)
+    consumer.edit().paused = paused
+    await consumer.group.gathering().durable()
+    return status_of(table, consumer)
+
+
+async def rewind(catalog: Catalog, table_name: str, name: str, to: str) -> Status:
+    table, consumer = await find_consumer(catalog, table_name, name)
+    cursors = cursors_for(table, to)
+    if consumer.spec.kind != "group":
+        # Replaying the log over newer entries would show old items again. Its outcome is that of a rebuild.
+        if to == "latest":
+            raise Invalid(f"{consumer.spec.name} cannot skip changes")
+        await catalog.rebuild(table, consumer)
+        return status_of(*await find_consumer(catalog, table_name, name))
+    checkpoint = consumer.edit()
+    checkpoint.cursors, checkpoint.failure = cursors, None
+    checkpoint.rewinds += 1
+    await consumer.group.gathering().durable()
+    return status_of(table, consumer)
+
+
+async def delete(catalog: Catalog, table_name: str, name: str) -> None:
+    table, consumer = await find_consumer(catalog, table_name, name)
+    if consumer.spec.kind != "group":
+        how = "UpdateTable" if consumer.spec.kind == "index" else "UpdateTimeToLive"
+        raise Invalid(f"{consumer.spec.name} belongs to the table's definition. Remove it with {how}.")
+    groups = tuple(group for group in table.spec.groups if group != consumer.spec)
+    await catalog.change(table, replace(table.spec, groups=groups))
+
+
+async def wait(runtime: Runtime, table_name: str | None, timeout_seconds: float) -> None:
+    awaited: list[tuple[Table, Consumer]] = []
+    tables = await _tables(runtime.catalog, table_name)
+    try:
+        async with asyncio.timeout(timeout_seconds):
+            for table in tables:
+                await runtime.wait(table, awaited)
+    except TimeoutError:
+        status = status_of(*awaited[-1])
+        state = f"{status.state}: {status.error}" if status.error else status.state
+        raise WaitTimeout(
+            f"After {timeout_seconds:g} s, the consumer {status.name} of table {status.table} is still "
+            f"{status.lag_records} changes behind ({state})"
+        ) from None
+
+
+async def _tables(catalog: Catalog, name: str | None) -> list[Table]:
+    return catalog.live_tables() if name is None else [await catalog.table(name)]
+
+
+def control_routes(runtime: Runtime) -> APIRouter:
+    router, catalog = new_router("consumers"), runtime.catalog
+    one = "/tables/{table}/consumers/{name}"
+
+    @router.get("/consumers")
+    async def list_consumers(table: str | None = None) -> Statuses:
+        tables = await _tables(catalog, table)
+        consumers = [status_of(each, consumer) for each in tables for consumer in each.consumers.values()]
+        return Statuses(consumers=consumers, clock_pause_seconds=catalog.clock.distrusted_seconds())
+
+    @router.post(f"{one}/pause")
+    async def pause_consumer(table: str, name: str) -> Status:
+        return await set_paused(catalog, table, name, True)
+
+    @router.post(f"{one}/resume")
+    async def resume_consumer(table: str, name: str) -> Status:
+        return await set_paused(catalog, table, name, False)
+
+    @router.post(f"{one}/rewind")
+    async def rewind_consumer(table: str, name: str, body: Rewind) -> Status:
+        """Move a group's checkpoint, or rebuild an index."""
+        return await rewind(catalog, table, name, body.to)
+
+    @router.delete(one, status_code=204)
+    async def delete_consumer(table: str, name: str) -> Response:
+        await delete(catalog, table, name)
+        return Response(status_code=204)
+
+    @router.post("/wait", status_code=204)
+    async def wait_for_consumers(
+        table: str | None = None, timeout_seconds: Annotated[float, Query(gt=0, le=86_400)] = 30
+    ) -> Response:
+        """Return once each index and TTL worker that is not paused has handled all earlier writes."""
+        await wait(runtime, table, timeout_seconds)
+        return Response(status_code=204)
+
+    return router

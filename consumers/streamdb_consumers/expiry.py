@@ -1,0 +1,162 @@
+"""TTL: an index of items by expiry time, kept up from the log, and a sweeper that sleeps until one is due.
+
+The index may lag, so an entry only says where to look. The item itself is checked again as it is deleted.
+"""
+
+import asyncio
+from decimal import Decimal
+
+from msgspec import Struct, msgpack
+
+from streamdb.engine.catalog import Catalog
+from streamdb.engine.consumers import Consumer
+from streamdb.engine.table import Table, stage_all
+from streamdb.engine.writes import Delete, Image
+from streamdb.model import limits
+from streamdb.model.errors import Refusal
+from streamdb.model.tables import MICROS_PER_SECOND
+from streamdb.model.values import Item, decode_item, pick_attributes
+from streamdb.storage import keys
+from streamdb.storage.records import ItemRecord, item_json
+from streamdb_consumers.reader import Batch
+from streamdb_consumers.runtime import Handler
+
+_NEVER_MICROS = 2**63
+_MAX_AGE_MICROS = limits.EXPIRY_MAX_AGE_SECONDS * MICROS_PER_SECOND
+# A timer does not count the time that a laptop was suspended.
+_MAX_SLEEP_SECONDS = 30
+_RETRY_SECONDS = 0.2
+
+
+class _Entry(Struct, array_like=True, gc=False):
+    due_micros: int
+    key_json: bytes
+
+
+def _due_micros(json: bytes, attribute: str) -> int | None:
+    value = pick_attributes(json, (attribute,)).get(attribute) if json else None
+    if value is None or "N" not in value:
+        return None
+    due_micros = int(Decimal(value["N"]) * MICROS_PER_SECOND)
+    return due_micros if 0 < due_micros < _NEVER_MICROS else None
+
+
+class _Expire(Delete):
+    attribute: str
+    now_micros: int
+
+    cause = "expiry"
+
+    def decide(self, old: ItemRecord | None) -> tuple[bool, Image | None]:
+        due_micros = None if old is None else _due_micros(item_json(old), self.attribute)
+        return due_micros is not None and 0 < self.now_micros - due_micros < _MAX_AGE_MICROS, None
+
+
+class Expiry(Handler):
+    def __init__(self, catalog: Catalog, table: Table, consumer: Consumer) -> None:
+        super().__init__(catalog, table, consumer)
+        assert table.spec.time_to_live is not None
+        self._attribute = table.spec.time_to_live.attribute
+        self._id = consumer.spec.id
+        self._end = keys.derived_range(consumer.spec)[1]
+        # No entry is before this key. Starting there skips the tombstones of those already swept.
+        self._sweep_from = keys.expiry_key(self._id, 0)
+        self._wake_up = asyncio.Event()
+
+    async def handle(self, batch: Batch) -> None:
+        commit = self.consumer.group.admit()
+        checkpoint, earliest = self.consumer.edit(), self._end
+        for change in batch.changes:
+            if change.cause == "expiry":
+                continue  # The sweeper has removed the entry, or will find it stale.
+            old, new = (_due_micros(json, self._attribute) for json in (change.old_json, change.new_json))
+            if old == new:
+                continue
+            item_key = self.table.keys.key_in(decode_item(change.key_json))
+            if old is not None:
+                commit.values[keys.expiry_key(self._id, old, item_key)] = None
+            if new is not None:
+                key = keys.expiry_key(self._id, new, item_key)
+                commit.values[key] = entry = msgpack.encode(_Entry(new, change.key_json))
+                commit.size_bytes += len(key) + len(entry)
+                checkpoint.entries_bytes += len(key) + len(entry)
+                earliest = min(earliest, key)
+        if earliest < self._end:
+            commit.on_settled.append(lambda _: self._look_again_from(earliest))
+
+    def _look_again_from(self, key: bytes) -> None:
+        if key < self._sweep_from:
+            self._sweep_from = key
+            self._wake_up.set()
+
+    async def run_beside(self) -> None:
+        while True:
+            self._wake_up.clear()
+            try:
+                seconds = await self._sweep()
+            except Refusal:
+                seconds = _RETRY_SECONDS
+            if seconds is None:
+                await self._wake_up.wait()
+            elif seconds > 0:
+                await self._sleep(min(seconds, _MAX_SLEEP_SECONDS))
+
+    async def _sleep(self, seconds: float) -> None:
+        async def ring() -> None:
+            await self.table.clock.sleep(seconds)
+            self._wake_up.set()
+
+        timer = asyncio.create_task(ring())
+        try:
+            await self._wake_up.wait()
+        finally:
+            timer.cancel()
+
+    async def settle(self) -> None:
+        """The sweeper's steps are safe to take from two tasks."""
+        while not self.consumer.checkpoint.staged.paused and await self._sweep() == 0:
+            pass
+
+    async def _sweep(self) -> float | None:
+        """Expire a slice of what is due. Returns the seconds until more is, or None if nothing ever is."""
+        await self.catalog.still(self.table)
+        if self.consumer.removed:
+            return None
+        if self.consumer.checkpoint.staged.paused:
+            with self.table.watched() as changed:
+                await changed.wait()
+            return 0
+        group, now_micros = self.consumer.group, self.table.clock.now_micros()
+        start, due_end = self._sweep_from, keys.expiry_key(self._id, now_micros)
+        stored, _ = (
+            group.store.read(start, due_end, limits.SLICE_ROWS, limits.SLICE_BYTES)
+            if start < due_end
+            else ([], None)
+        )
+        if not stored:
+            return self._seconds_until_first_entry(now_micros)
+        if paused_seconds := self.table.clock.distrusted_seconds():
+            return paused_seconds
+
+        entries = [msgpack.decode(value, type=_Entry) for value in stored]
+        writes = [self._expiry_of(decode_item(entry.key_json), now_micros) for entry in entries]
+        distinct = {write.stored_key: (self.table, write) for write in writes}
+        _, durable = stage_all(list(distinct.values()), now_micros)
+        commit = group.gathering()
+        for entry, write in zip(entries, writes, strict=True):
+            key = keys.expiry_key(self._id, entry.due_micros, write.stored_key)
+            commit.values[key] = None
+        self._sweep_from = keys.just_after(key)
+        commit.on_settled.append(lambda is_durable: None if is_durable else self._look_again_from(start))
+        await asyncio.gather(durable, commit.durable())
+        return 0
+
+    def _expiry_of(self, key: Item, now_micros: int) -> _Expire:
+        return _Expire(key, self.table.keys.key_in(key), None, self._attribute, now_micros)
+
+    def _seconds_until_first_entry(self, now_micros: int) -> float | None:
+        stored, first_key = self.consumer.group.store.read(self._sweep_from, self._end, 1, 1)
+        self._sweep_from = first_key or self._end
+        if not stored:
+            return None
+        return (msgpack.decode(stored[0], type=_Entry).due_micros + 1 - now_micros) / MICROS_PER_SECOND

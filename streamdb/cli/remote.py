@@ -1,0 +1,72 @@
+"""What the commands that talk to a running server share."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from streamdb.gateway.credentials import ADMIN_KEY_FILE, read_admin_key
+from streamdb.gateway.endpoint import Endpoint
+from streamdb.settings import Settings
+from streamdb_consumers.client.api import Api
+
+EndpointOption = Annotated[
+    str | None,
+    typer.Option(
+        "--endpoint",
+        envvar="STREAMDB_ENDPOINT",
+        metavar="URL",
+        help="By default, where the data folder was served.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TableArgument = Annotated[str, typer.Argument(metavar="TABLE")]
+
+
+@dataclass(frozen=True)
+class Remote:
+    endpoint: str
+    key: str | None
+
+    @classmethod
+    def find(cls, endpoint: str | None) -> "Remote":
+        """A data folder's key is sent only to the address at which that folder was served."""
+        defaults = Settings()
+        folder = Path(os.environ.get("STREAMDB_DATA") or defaults.data)
+        served = Endpoint.saved_in(folder)
+        url = endpoint or (served or Endpoint.of(defaults.host, defaults.port, defaults.region)).url
+        key = os.environ.get("STREAMDB_ADMIN_KEY")
+        is_local = (
+            served is not None and url.rstrip("/").replace("//localhost:", "//127.0.0.1:") == served.url
+        )
+        if not key and is_local and (folder / ADMIN_KEY_FILE).exists():
+            found = read_admin_key(folder)
+            key = f"{found.id}:{found.secret}"
+        return cls(url, key)
+
+    def call(
+        self, method: str, path: str, body: Any = None, patience_seconds: float = 600, **query: Any
+    ) -> Any:
+        reply = Api(self.endpoint, self.key, patience_seconds).call(method, path, body, query)
+        return msgspec.json.decode(reply) if reply else None
+
+
+def print_json(document: Any) -> None:
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
+
+
+def print_rows(rows: Iterable[Sequence[object]]) -> None:
+    texts = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    for row in texts:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def printable(text: str) -> str:
+    """Stored text must not be able to steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

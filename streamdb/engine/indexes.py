@@ -1,0 +1,54 @@
+"""A global index: which entry an item has in it. A consumer of the table's log writes the entries."""
+
+from streamdb.engine.consumers import Consumer
+from streamdb.model.errors import Invalid, invalid_parameter
+from streamdb.model.schema import KeySchema
+from streamdb.model.tables import IndexSpec
+from streamdb.model.values import Item, encode_item, normalise_item, pick_attributes, type_of
+from streamdb.storage import keys
+
+Entry = tuple[bytes, bytes, int]
+"""Its stored key, its JSON and its size."""
+
+
+class Index:
+    def __init__(self, spec: IndexSpec, table_schema: KeySchema, consumer: Consumer) -> None:
+        self.spec = spec
+        self.consumer = consumer
+        self.keys = keys.KeySpace.of_index(spec.id, spec.schema, table_schema)
+        self.projected = None if spec.projection_type == "ALL" else self.keys.names.union(spec.included)
+        """None stands for every attribute."""
+
+    def entry_of(self, json: bytes, size_bytes: int) -> Entry | None:
+        """An item has none if it lacks a key attribute, or had an unfit one before the index was defined."""
+        if not json:
+            return None
+        item = pick_attributes(json, self.projected or self.keys.names)
+        try:
+            stored_key = self.keys.key_in(item)
+        except (KeyError, Invalid):
+            return None
+        if self.projected is None:
+            return stored_key, json, size_bytes
+        return stored_key, encode_item(item), normalise_item(item)
+
+    def check_keys(self, attributes: Item) -> None:
+        """Refuse to write a value that this index could not take as a key."""
+        schema = self.spec.schema
+        for attribute in schema.attributes:
+            if (value := attributes.get(attribute.name)) is None:
+                continue
+            if attribute.type not in value:
+                raise invalid_parameter(
+                    f"Type mismatch for Index Key {attribute.name} Expected: {attribute.type} "
+                    f"Actual: {type_of(value)} IndexName: {self.spec.name}"
+                )
+            if attribute.type != "N":
+                try:
+                    keys.encode_value(
+                        attribute, value[attribute.type], attribute in schema.partition_attributes
+                    )
+                except Invalid as error:
+                    raise Invalid(
+                        f"{error}, IndexName: {self.spec.name}, IndexKey: {attribute.name}"
+                    ) from None
