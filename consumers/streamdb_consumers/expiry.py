@@ -114,8 +114,15 @@ class Expiry(Handler):
 
     async def settle(self) -> None:
         """The sweeper's steps are safe to take from two tasks."""
-        while not self.consumer.checkpoint.staged.paused and await self._sweep() == 0:
-            pass
+        checkpoint = self.consumer.checkpoint
+        while not checkpoint.staged.paused:
+            try:
+                if await self._sweep() != 0:
+                    if checkpoint.pending is not None:
+                        await checkpoint.pending.durable()
+                    return
+            except Refusal:
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _sweep(self) -> float | None:
         """Expire a slice of what is due. Returns the seconds until more is, or None if nothing ever is."""
@@ -142,10 +149,11 @@ class Expiry(Handler):
         writes = [self._expiry_of(decode_item(entry.key_json), now_micros) for entry in entries]
         distinct = {write.stored_key: (self.table, write) for write in writes}
         _, durable = stage_all(list(distinct.values()), now_micros)
-        commit = group.gathering()
-        for entry, write in zip(entries, writes, strict=True):
+        commit, checkpoint = group.gathering(), self.consumer.edit()
+        for value, entry, write in zip(stored, entries, writes, strict=True):
             key = keys.expiry_key(self._id, entry.due_micros, write.stored_key)
             commit.values[key] = None
+            checkpoint.entries_bytes = max(1, checkpoint.entries_bytes - len(key) - len(value))
         self._sweep_from = keys.just_after(key)
         commit.on_settled.append(lambda is_durable: None if is_durable else self._look_again_from(start))
         await asyncio.gather(durable, commit.durable())

@@ -54,12 +54,13 @@ class Runtime:
         self._handlers = handlers
         self._workers: dict[Consumer, tuple[_Worker, asyncio.Task[None]]] = {}
         self._by_table: dict[Table, set[Consumer]] = {}
+        catalog.on_change.append(self._match_catalog)
+        for table in catalog.live_tables():
+            self._match_catalog(table)
 
     async def run(self) -> None:
-        self.catalog.on_change.append(self._match_catalog)
+        """Until cancelled, which stops the workers."""
         try:
-            for table in self.catalog.live_tables():
-                self._match_catalog(table)
             await asyncio.Future()
         finally:
             self.catalog.on_change.remove(self._match_catalog)

@@ -129,6 +129,17 @@ class Node:
     def put(self, pk, value="v", table="things", **more):
         return self.call("PutItem", TableName=table, Item=key(pk) | {"v": {"S": value}}, **more)
 
+    async def put_many(self, items, table="things"):
+        for start in range(0, len(items), 25):
+            puts = [{"PutRequest": {"Item": item}} for item in items[start : start + 25]]
+            await self.call("BatchWriteItem", RequestItems={table: puts})
+
+    async def set_paused(self, name, paused):
+        await control.set_paused(self.catalog, "things", name, paused)
+
+    async def status(self, name):
+        return control.status_of(*await control.find_consumer(self.catalog, "things", name))
+
     async def get(self, pk, table="things"):
         item = (await self.call("GetItem", TableName=table, Key=key(pk))).get("Item")
         return item and item["v"]["S"]

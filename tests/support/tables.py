@@ -7,7 +7,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 
-def table_request(name, sort_type=None, partition_type="S", view_type="NEW_AND_OLD_IMAGES"):
+def table_request(name, sort_type=None, partition_type="S", view_type="NEW_AND_OLD_IMAGES", indexes=()):
     keys = [("pk", partition_type, "HASH")] + ([("sk", sort_type, "RANGE")] if sort_type else [])
     request = {
         "TableName": name,
@@ -15,6 +15,9 @@ def table_request(name, sort_type=None, partition_type="S", view_type="NEW_AND_O
         "AttributeDefinitions": [{"AttributeName": key, "AttributeType": tag} for key, tag, _ in keys],
         "BillingMode": "PAY_PER_REQUEST",
     }
+    if indexes:
+        request["GlobalSecondaryIndexes"] = list(indexes)
+        request["AttributeDefinitions"] += definitions_for(*indexes)
     if view_type:
         request["StreamSpecification"] = {"StreamEnabled": True, "StreamViewType": view_type}
     return request
@@ -94,3 +97,34 @@ def assert_stream_rebuilds(records, items):
             rebuilt[identity(new)] = new
     assert rebuilt == {identity(item): item for item in items}
     assert len({record["eventID"] for record in records}) == len(records)
+
+
+def index(name, partition, sort=(), projection="ALL", included=None):
+    """Each key is a list of attribute names, whose first letters give their types: `s`, `n` or `b`."""
+    roles = [(attribute, "HASH") for attribute in partition] + [(attribute, "RANGE") for attribute in sort]
+    return {
+        "IndexName": name,
+        "KeySchema": [{"AttributeName": attribute, "KeyType": role} for attribute, role in roles],
+        "Projection": {"ProjectionType": projection} | ({"NonKeyAttributes": included} if included else {}),
+    }
+
+
+def definitions_for(*indexes):
+    names = {element["AttributeName"] for each in indexes for element in each["KeySchema"]} - {"pk", "sk"}
+    return [{"AttributeName": name, "AttributeType": name[0].upper()} for name in sorted(names)]
+
+
+def adding(table, new_index):
+    return {
+        "TableName": table,
+        "AttributeDefinitions": definitions_for(new_index),
+        "GlobalSecondaryIndexUpdates": [{"Create": new_index}],
+    }
+
+
+def dropping(table, name):
+    return {"TableName": table, "GlobalSecondaryIndexUpdates": [{"Delete": {"IndexName": name}}]}
+
+
+def time_to_live(table, enabled=True, attribute="expires"):
+    return {"TableName": table, "TimeToLiveSpecification": {"Enabled": enabled, "AttributeName": attribute}}
