@@ -1,9 +1,16 @@
 import argparse
 
-from benchmarks import items, rest, scale, shapes, streams
+from benchmarks import items, pipeline, rest, scale, shapes, streams
 from benchmarks.servers import PEERS, require
 
-SUITES = {"items": items, "streams": streams, "shapes": shapes, "rest": rest, "scale": scale}
+SUITES = {
+    "items": items,
+    "streams": streams,
+    "pipeline": pipeline,
+    "shapes": shapes,
+    "rest": rest,
+    "scale": scale,
+}
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Measure streamdb beside its peers.")
 parser.add_argument(

@@ -18,3 +18,12 @@ def test_quickstart(server):
         "MODIFY placed -> shipped",
         "REMOVE shipped -> None",
     ]
+
+
+def test_running_total(server):
+    assert run_example(server, "running_total.py").splitlines() == [
+        "INSERT order-1: total 30",
+        "INSERT order-2: total 42",
+        "MODIFY order-1: total 37",
+        "REMOVE order-2: total 25",
+    ]

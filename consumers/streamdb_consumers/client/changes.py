@@ -2,7 +2,6 @@
 
 from binascii import a2b_base64
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -34,10 +33,6 @@ class Change(Struct):
     snapshot: bool
     """An item that was there already. It comes as an INSERT, with the time of its last write."""
     transaction: Transaction | None
-
-    @property
-    def datetime(self) -> datetime:
-        return datetime.fromtimestamp(self.time, UTC)
 
 
 _decode_typed = json.Decoder(Change).decode
