@@ -35,7 +35,7 @@ class Update:
         return Projection(path for path, _ in self._targets)
 
     def written_parts(self, item: Item, values: Item) -> Item:
-        """What it writes into an item. Paths would not find that afterwards, once list elements have moved."""
+        """What it writes into an item. Its paths would not find that once list elements have moved."""
         written = _written(self._tree, {"M": item}, item, values)
         return written["M"] if written else {}
 

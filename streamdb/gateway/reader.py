@@ -26,16 +26,19 @@ class RequestReader:
         self.requests: deque[Request] = deque()
         self._arrivals = arrivals
         self._on_expect = on_expect
-        self._parser = httptools.HttpRequestParser(self)
 
         # The request that is arriving.
         self.url = b""
         self.received_bytes = 0
         self._held_bytes = 0
         self._head_may_be_too_large = False
-        self._headers: dict[bytes, bytes] = {}
-        self._body: list[bytes] | None = None
-        """None until the head is complete."""
+        self._fields: dict[bytes, bytes] = {}
+        """Its headers so far, and after them a chunked body's trailers, which are dropped."""
+        self._headers: dict[bytes, bytes] | None = None
+        self._body: list[bytes] = []
+
+        self.on_body = self._body.append
+        self._parser = httptools.HttpRequestParser(self)
 
     def feed(self, data: bytes) -> None:
         """After a refusal, the rest of the input makes no sense."""
@@ -55,12 +58,14 @@ class RequestReader:
 
     def forget_unfinished_request(self) -> None:
         self._arrivals.size_bytes -= self._held_bytes
-        self.url, self._headers, self._body = b"", {}, None
+        self.url, self._headers = b"", None
+        self._fields.clear()
+        self._body.clear()
         self.received_bytes = self._held_bytes = 0
 
     def _hold_unfinished_request(self) -> None:
         self.received_bytes = self.received_bytes or len(self.url)  # It began behind another request.
-        if self._body is None and self.received_bytes > limits.REQUEST_HEAD_BYTES:
+        if self._headers is None and self.received_bytes > limits.REQUEST_HEAD_BYTES:
             raise _head_too_large()
         if self.received_bytes > _MAX_MESSAGE_BYTES:
             raise _body_too_large()
@@ -83,18 +88,14 @@ class RequestReader:
         self.url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._body is not None:
-            return  # A trailer of a chunked body.
-        name = name.lower()
-        if name in self._headers:
-            value = b"%b,%b" % (self._headers[name], value)
-            if len(value) > limits.REQUEST_HEAD_BYTES:
+        if (earlier := self._fields.setdefault(name.lower(), value)) is not value:
+            if len(earlier) > limits.REQUEST_HEAD_BYTES:
                 raise _head_too_large()
-        self._headers[name] = value
+            self._fields[name.lower()] = b"%b,%b" % (earlier, value)
 
     def on_headers_complete(self) -> None:
-        self._body = []
-        headers = self._headers
+        headers = self._headers = self._fields
+        self._fields = {}
         if self._head_may_be_too_large and (
             sum(map(len, (self.url, *headers, *headers.values()))) > limits.REQUEST_HEAD_BYTES
         ):
@@ -104,12 +105,8 @@ class RequestReader:
         if b"expect" in headers:
             self._on_expect()
 
-    def on_body(self, body: bytes) -> None:
-        assert self._body is not None
-        self._body.append(body)
-
     def on_message_complete(self) -> None:
-        assert self._body is not None
+        assert self._headers is not None
         body, parser = b"".join(self._body), self._parser
         if len(body) > limits.REQUEST_BODY_BYTES:
             raise _body_too_large()

@@ -50,11 +50,11 @@ def open_folder(path: Path, cache_bytes: int, repair: bool = False) -> Iterator[
             acknowledged = _open_file(stack, path / "ACKNOWLEDGED")
             (path / "store").mkdir(mode=0o700, exist_ok=True)
             _sync_folder(path)
+            expected = int.from_bytes(os.pread(acknowledged, 8, 0))
             if repair:
                 _keep_copy_of_store(path)
-            elif expected := int.from_bytes(os.pread(acknowledged, 8, 0)):
-                if last_sequence_number(path / "store", cache_bytes) < expected:
-                    raise Damaged("it ends before the last acknowledged write")
+            elif expected and last_sequence_number(path / "store", cache_bytes) < expected:
+                raise Damaged("it ends before the last acknowledged write")
             store = stack.enter_context(closing(Store(path / "store", cache_bytes, cut_damaged_log=repair)))
         except OSError as error:
             raise Fault(f"Cannot use the data folder {path}: {error.strerror}.") from None
