@@ -17,7 +17,7 @@ parser.add_argument(
     "--suites", nargs="+", choices=SUITES, default=[name for name in SUITES if name != "scale"]
 )
 parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-parser.add_argument("--seconds", type=int, default=5, help="length of each measurement")
+parser.add_argument("--seconds", type=int, default=3, help="length of each measurement")
 arguments = parser.parse_args()
 
 require("wrk", "to put load on the servers")

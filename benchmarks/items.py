@@ -4,34 +4,34 @@ import os
 import statistics
 import tempfile
 import time
-from collections import defaultdict
+from contextlib import ExitStack
 
 from benchmarks import report, workloads, wrk
-from benchmarks.servers import CACHE, running
+from benchmarks.servers import CACHE, Server, running
 
 CONNECTIONS = 64
+_ROUNDS = 3
 
 
 def run(peers: list[str], seconds: int) -> None:
     loads = workloads.item_loads()
-    results: dict[tuple[int, str], list[wrk.Result]] = defaultdict(list)
+    results: dict[tuple[int, str], list[wrk.Result]] = {}
     at_half_load = []
-    footprints = []
-    for name in ("streamdb", *peers):
-        with running(name) as server:
-            idle_mb = server.memory_mb()
-            workloads.create_table(server, stream=name == "streamdb")
+    with ExitStack() as stack:
+        servers = [stack.enter_context(running(name)) for name in ("streamdb", *peers)]
+        idle_mb = [server.memory_mb() for server in servers]
+        for server in servers:
+            workloads.create_table(server, stream=server.name == "streamdb")
             workloads.fill(server)
-            for label, load in loads.items():
-                wrk.run(server, load, CONNECTIONS, 1)  # Warms caches, and Node's compiler.
-                for connections in (CONNECTIONS, 1):
-                    results[connections, label].append(wrk.run(server, load, connections, seconds))
-                if name == "streamdb":
-                    half = results[CONNECTIONS, label][0].per_second / 2
-                    at_half_load.append(wrk.run_at_rate(server, load, CONNECTIONS, seconds, half))
-            footprints.append(
-                [name, f"{server.start_seconds:.2f}", f"{idle_mb:.0f}", f"{server.memory_mb():.0f}"]
-            )
+        for label, load in loads.items():
+            results[CONNECTIONS, label] = _medians(servers, load, seconds)
+            results[1, label] = [wrk.run(server, load, 1, seconds) for server in servers]
+            half = results[CONNECTIONS, label][0].per_second / 2
+            at_half_load.append(wrk.run_at_rate(servers[0], load, CONNECTIONS, _ROUNDS * seconds, half))
+        footprints = [
+            [server.name, f"{server.start_seconds:.2f}", f"{idle:.0f}", f"{server.memory_mb():.0f}"]
+            for server, idle in zip(servers, idle_mb, strict=True)
+        ]
 
     for connections in (CONNECTIONS, 1):
         _compare(connections, ["streamdb", *peers], {label: results[connections, label] for label in loads})
@@ -45,6 +45,14 @@ def run(peers: list[str], seconds: int) -> None:
         ],
     )
     report.table("Start and memory", ["", "start, s", "idle, MB", "after the run, MB"], footprints)
+
+
+def _medians(servers: list[Server], load: wrk.Load, seconds: int) -> list[wrk.Result]:
+    """The servers take turns, so that a slow spell of the machine does not fall on one of them."""
+    for server in servers:
+        wrk.run(server, load, CONNECTIONS, 1)  # Warms caches, and Node's compiler.
+    rounds = [[wrk.run(server, load, CONNECTIONS, seconds) for server in servers] for _ in range(_ROUNDS)]
+    return [sorted(runs, key=lambda run: run.per_second)[_ROUNDS // 2] for runs in zip(*rounds, strict=True)]
 
 
 def _compare(connections: int, names: list[str], results: dict[str, list[wrk.Result]]) -> None:

@@ -99,9 +99,7 @@ class Reader:
         for row in chunk.rows:
             json, size_bytes = records.item_json(row), records.item_size(row)
             key_json = encode_item(pick_attributes(json, self._table.keys.names))
-            changes.append(
-                Change(records.item_version(row), 0, "user", 0, 0, size_bytes, key_json, b"", json)
-            )
+            changes.append(Change(records.item_version(row), 0, "user", 0, size_bytes, key_json, b"", json))
         after = Cursor(chunk.position, chunk.next_start)
         return Batch(self._table, number, changes, [chunk.position] * len(changes), True, {number: after})
 

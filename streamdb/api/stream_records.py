@@ -4,6 +4,7 @@ from xxhash import xxh3_64_hexdigest
 
 from streamdb.model.changes import EXPIRY_PRINCIPAL, SEQUENCE_NUMBER_FORMAT
 from streamdb.model.tables import MICROS_PER_SECOND, ViewType
+from streamdb.model.values import decode_item, normalise_item
 from streamdb.storage.records import Change
 
 _EXPIRY_END = b'},"userIdentity":{"Type":"Service","PrincipalId":"%b"}}' % EXPIRY_PRINCIPAL.encode()
@@ -28,7 +29,8 @@ class RecordWriter:
         """Append the pieces of a record's JSON, and return its SizeBytes."""
         old, new = change.old_json, change.new_json
         name = change.event_name
-        size_bytes = change.key_size + self._shows_old * change.old_size + self._shows_new * change.new_size
+        size_bytes = normalise_item(decode_item(change.key_json))
+        size_bytes += self._shows_old * change.old_size + self._shows_new * change.new_size
         seconds = change.time_micros // MICROS_PER_SECOND
         parts += self._template % (change.time_micros, name, seconds, position, size_bytes), change.key_json
         if new and self._shows_new:

@@ -10,7 +10,7 @@ from streamdb.engine.group import Commit, Group, Register
 from streamdb.engine.writes import Image, Write
 from streamdb.model.errors import Damaged
 from streamdb.model.tables import PartitionSpec
-from streamdb.model.values import encode_item, normalise_item
+from streamdb.model.values import encode_item
 from streamdb.storage import keys, records
 from streamdb.storage.records import Change, Head, ItemRecord
 
@@ -55,9 +55,8 @@ class Partition:
         if old is not None:
             head.item_count -= 1
             head.items_bytes -= records.item_size(old)
-        key = write.key
         change = records.pack_change(
-            time_micros, head.log_bytes, write.cause, normalise_item(key), encode_item(key), old, new
+            time_micros, head.log_bytes, write.cause, encode_item(write.key), old, new
         )
         head.log_bytes += len(change)
         commit.size_bytes += len(change)

@@ -72,7 +72,7 @@ class Connection(asyncio.Protocol):
         """A refusal that ends the connection, once the requests before it are answered."""
         self._answering = False
         self._answered_count = 0
-        self._write_paused = False
+        self._read_paused = self._write_paused = False
         self._closing = False
 
     # The transport's calls.
@@ -101,6 +101,7 @@ class Connection(asyncio.Protocol):
             self._refuse(refusal, on_wire=self._reader.url == b"/")
         if self._requests:
             if self._answering or self._write_paused or len(self._requests) > 1:
+                self._read_paused = True
                 self._transport.pause_reading()
             self._wake()
 
@@ -158,7 +159,8 @@ class Connection(asyncio.Protocol):
                 return transport.close()
             if requests:
                 await asyncio.sleep(0)  # A pipelining client takes its turn like any other.
-            else:
+            elif self._read_paused:
+                self._read_paused = False
                 transport.resume_reading()
         return self._say_last_words(self._last_words)
 

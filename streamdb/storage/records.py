@@ -38,7 +38,6 @@ class Change(Struct, gc=False):
     offset_bytes: int
     """The length of the log before this change, counted from its very start."""
     cause: Cause
-    key_size: int
     old_size: int
     new_size: int
     key_json: bytes
@@ -50,7 +49,7 @@ class Change(Struct, gc=False):
         return b"REMOVE" if not self.new_json else b"MODIFY" if self.old_json else b"INSERT"
 
 
-_CHANGE_HEADER = struct.Struct(">QQBIII")
+_CHANGE_HEADER = struct.Struct(">QQBII")
 _CAUSES: tuple[Cause, ...] = get_args(Cause)
 _CAUSE_CODES = {cause: code for code, cause in enumerate(_CAUSES)}
 
@@ -59,27 +58,23 @@ def pack_change(
     time_micros: int,
     offset_bytes: int,
     cause: Cause,
-    key_size: int,
     key_json: bytes,
     old: ItemRecord | None,
     new: ItemRecord | None,
 ) -> bytes:
     old, new = old or b"", new or b""
-    header = _CHANGE_HEADER.pack(
-        time_micros, offset_bytes, _CAUSE_CODES[cause], key_size, len(key_json), len(old)
-    )
+    header = _CHANGE_HEADER.pack(time_micros, offset_bytes, _CAUSE_CODES[cause], len(key_json), len(old))
     return b"".join((header, key_json, old, new))
 
 
 def unpack_change(record: bytes) -> Change:
-    time_micros, offset_bytes, cause, key_size, key_length, old_length = _CHANGE_HEADER.unpack_from(record)
+    time_micros, offset_bytes, cause, key_length, old_length = _CHANGE_HEADER.unpack_from(record)
     old_start = _CHANGE_HEADER.size + key_length
     new_start = old_start + old_length
     return Change(
         time_micros,
         offset_bytes,
         _CAUSES[cause],
-        key_size,
         _ITEM_HEADER.unpack_from(record, old_start)[0] if old_length else 0,
         _ITEM_HEADER.unpack_from(record, new_start)[0] if new_start < len(record) else 0,
         record[_CHANGE_HEADER.size : old_start],
