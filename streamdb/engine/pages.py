@@ -21,7 +21,7 @@ async def read_page(
 ) -> ItemRecord | None:
     """Hand each slice of the page to `take`. Returns the last item if a limit ended the page."""
     start, end = key_range
-    if index is None:
+    if index is None and keys.in_one_collection(start, end):
         table.partition_of(start).note_read(start)
     bytes_left = limits.PAGE_BYTES
     while True:

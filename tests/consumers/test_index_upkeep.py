@@ -10,7 +10,7 @@ from streamdb.model import limits
 from streamdb.model.errors import InUse, Invalid, LimitExceeded, Throttled, WaitTimeout
 from streamdb_consumers import control
 from streamdb_consumers.indexes import IndexWriter
-from tests.support.node import HOUR, ManualClock, let_others_run, running_node
+from tests.support.node import HOUR, ManualClock, let_others_run, running_node, until
 from tests.support.power import PowerSupply
 from tests.support.tables import adding, assert_stream_rebuilds, dropping, identity, index, key
 
@@ -209,3 +209,19 @@ async def test_work_in_flight_never_reaches_a_table_made_again(node):
             await node.call("DeleteTable", TableName="things")
     await assert_index_equals_table(node)
     assert len(list(node.folder.store.values_under(b"i"))) == 100
+
+
+async def test_a_worker_stages_nothing_behind_its_tables_deletion(tmp_path):
+    async with running_node(tmp_path, applies_first=True, index_delay="1s") as node:
+        await node.create_table(indexes=[BY_COLOUR])
+        await node.put_many([coloured("a")])
+        await node.clock.advance(0)
+        release = node.journal.hold()
+        deleting = asyncio.ensure_future(node.call("DeleteTable", TableName="things"))
+        await let_others_run()
+        advancing = asyncio.ensure_future(node.clock.advance(2))
+        await until(lambda: node.clock.steady_seconds() == 2)
+        await let_others_run()
+        release.set_result(None)
+        await asyncio.gather(deleting, advancing, node.catalog.group.drain())
+        assert [*node.folder.store.values_under(b"i"), *node.folder.store.values_under(b"k")] == []
