@@ -2,13 +2,14 @@
 
 from typing import Literal
 
-from streamdb.api import replies
+from streamdb.api import legacy, replies
 from streamdb.api.consumption import REPORTED, Consumption
 from streamdb.api.requests import Attributes, CapacityReport, CollectionReport, Shape, TableName
 from streamdb.api.service import Service
 from streamdb.engine.table import Outcome, Table
 from streamdb.engine.writes import Edit, Guard, image_of
 from streamdb.expressions import Expressions, Projection, Update, prepare
+from streamdb.expressions.prepare import Texts
 from streamdb.model.errors import ConditionFailed, Invalid, invalid_parameter
 from streamdb.model.values import Item, encode_item, normalise_item, open_item, pick_attributes
 from streamdb.storage.records import item_json, item_size
@@ -21,12 +22,16 @@ class Projecting(Shape, kw_only=True):
     """Every read is consistent. This only decides the capacity that is reported."""
     projection_expression: str | None = None
     expression_attribute_names: dict[str, str] | None = None
+    attributes_to_get: legacy.AttributesToGet | None = None
 
     def projection(self) -> Projection | None:
-        if self.projection_expression is None and self.expression_attribute_names is None:
+        text, names = self.projection_expression, self.expression_attribute_names
+        if text is None and names is None and self.attributes_to_get is None:
             return None
-        texts = (("ProjectionExpression", self.projection_expression),)
-        return prepare(texts, self.expression_attribute_names).projection
+        texts = (("ProjectionExpression", text),)
+        if self.attributes_to_get is None:
+            return prepare(texts, names).projection
+        return legacy.lower(texts, names, attributes_to_get=self.attributes_to_get)[0].projection
 
 
 class GetItem(Projecting, kw_only=True):
@@ -44,6 +49,8 @@ class _Writing(Shape, kw_only=True):
     condition_expression: str | None = None
     expression_attribute_names: dict[str, str] | None = None
     expression_attribute_values: Attributes | None = None
+    expected: legacy.Expected | None = None
+    conditional_operator: legacy.ConditionalOperator | None = None
 
 
 class PutItem(_Writing, kw_only=True):
@@ -57,6 +64,7 @@ class DeleteItem(_Writing, kw_only=True):
 class UpdateItem(_Writing, kw_only=True):
     key: Attributes
     update_expression: str | None = None
+    attribute_updates: legacy.AttributeUpdates | None = None
 
 
 async def get_item(service: Service, request: GetItem) -> bytes:
@@ -88,13 +96,14 @@ async def delete_item(service: Service, request: DeleteItem) -> bytes:
 
 
 async def update_item(service: Service, request: UpdateItem) -> bytes:
-    key, values = request.key, request.expression_attribute_values
+    key = request.key
     normalise_item(key)
     texts = (
         ("UpdateExpression", request.update_expression),
         ("ConditionExpression", request.condition_expression),
     )
-    expressions = prepare(texts, request.expression_attribute_names, values)
+    expressions = _prepare(request, texts, request.attribute_updates)
+    values = request.expression_attribute_values
     update = expressions.update or _NO_UPDATE
     table = await service.catalog.table(request.table_name)
     stored_key = table.keys.encode(key)
@@ -123,15 +132,27 @@ async def update_item(service: Service, request: UpdateItem) -> bytes:
 _NO_UPDATE = Update([])
 
 
+def _prepare(request: _Writing, texts: Texts, updates: legacy.AttributeUpdates | None = None) -> Expressions:
+    """Leaves in the request the values that the expressions need."""
+    names, values = request.expression_attribute_names, request.expression_attribute_values
+    expected, operator = request.expected, request.conditional_operator
+    if updates is None and expected is None and operator is None:
+        return prepare(texts, names, values)
+    expressions, request.expression_attribute_values = legacy.lower(
+        texts, names, values, updates=updates, test=("Expected", expected), operator=operator
+    )
+    return expressions
+
+
 def _replacement_guard(request: _Writing) -> Guard | None:
     """Check what PutItem and DeleteItem share."""
     if request.return_values not in (None, "NONE", "ALL_OLD"):
         raise Invalid("ReturnValues can only be ALL_OLD or NONE")
     text, names = request.condition_expression, request.expression_attribute_names
     values = request.expression_attribute_values
-    if text is None and names is None and values is None:
+    if text is None and names is None and values is None and request.expected is None:
         return None
-    expressions = prepare((("ConditionExpression", text),), names, values)
+    expressions = _prepare(request, (("ConditionExpression", text),))
     return lambda old: _check_condition(
         request, expressions, None if old is None else open_item(item_json(old), expressions.attributes)
     )

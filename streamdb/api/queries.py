@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from streamdb.api import indexes
+from streamdb.api import indexes, legacy
 from streamdb.api.consumption import REPORTED, Consumption
 from streamdb.api.items import Projecting
 from streamdb.api.requests import Attributes, CapacityReport, TableName, violated, violation
@@ -33,24 +33,33 @@ class _Paging(Projecting, kw_only=True):
     filter_expression: str | None = None
     expression_attribute_values: Attributes | None = None
     return_consumed_capacity: CapacityReport | None = None
+    conditional_operator: legacy.ConditionalOperator | None = None
 
 
 class Query(_Paging, kw_only=True):
     limit: int | None = None
     key_condition_expression: str | None = None
     scan_index_forward: bool | None = None
+    key_conditions: legacy.Conditions | None = None
+    query_filter: legacy.Conditions | None = None
 
 
 class Scan(_Paging, kw_only=True):
     limit: Annotated[int, Meta(ge=1)] | None = None
     segment: Annotated[int, Meta(ge=0, le=limits.SCAN_SEGMENTS - 1)] | None = None
     total_segments: Annotated[int, Meta(ge=1, le=limits.SCAN_SEGMENTS)] | None = None
+    scan_filter: legacy.Conditions | None = None
 
 
 async def query(service: Service, request: Query) -> bytes:
     if request.limit is not None and request.limit < 1:
         raise violated(violation(None, "Limit", "Member must have value greater than or equal to 1"))
-    expressions = _prepare(request, ("KeyConditionExpression", request.key_condition_expression))
+    expressions = _prepare(
+        request,
+        ("QueryFilter", request.query_filter),
+        request.key_conditions,
+        ("KeyConditionExpression", request.key_condition_expression),
+    )
     if expressions.key_condition is None:
         raise Invalid(
             "Either the KeyConditions or KeyConditionExpression parameter must be specified in the request."
@@ -63,8 +72,9 @@ async def query(service: Service, request: Query) -> bytes:
     if expressions.test is not None:
         for attribute in schema.attributes:
             if attribute.name in expressions.tested_attributes:
+                parameter = "QueryFilter" if request.query_filter else "Filter Expression"
                 raise Invalid(
-                    "Filter Expression can only contain non-primary key attributes: "
+                    f"{parameter} can only contain non-primary key attributes: "
                     f"Primary key attribute: {attribute.name}"
                 )
     start, end = page.source.keys.query_range(equal, operator, operands)
@@ -83,7 +93,7 @@ async def query(service: Service, request: Query) -> bytes:
 
 async def scan(service: Service, request: Scan) -> bytes:
     segment, total = _segment(request)
-    expressions = _prepare(request)
+    expressions = _prepare(request, ("ScanFilter", request.scan_filter), None)
     page = await _new_page(service, request, expressions)
     start, end = page.source.keys.hash_range(
         HASH_SPACE * segment // total, HASH_SPACE * (segment + 1) // total
@@ -121,7 +131,13 @@ def _segment(request: Scan) -> tuple[int, int]:
     return segment, total
 
 
-def _prepare(request: _Paging, *other_texts: tuple[str, str | None]) -> Expressions:
+def _prepare(
+    request: _Paging,
+    legacy_filter: tuple[str, legacy.Conditions | None],
+    key_conditions: legacy.Conditions | None,
+    *other_texts: tuple[str, str | None],
+) -> Expressions:
+    """Leaves in the request the values that the expressions need."""
     if request.select is not None:
         _check_select(request)
     texts = (
@@ -129,19 +145,34 @@ def _prepare(request: _Paging, *other_texts: tuple[str, str | None]) -> Expressi
         *other_texts,
         ("ProjectionExpression", request.projection_expression),
     )
-    return prepare(texts, request.expression_attribute_names, request.expression_attribute_values)
+    names, values = request.expression_attribute_names, request.expression_attribute_values
+    wanted, operator = request.attributes_to_get, request.conditional_operator
+    if legacy_filter[1] is None and key_conditions is None and wanted is None and operator is None:
+        return prepare(texts, names, values)
+    expressions, request.expression_attribute_values = legacy.lower(
+        texts,
+        names,
+        values,
+        attributes_to_get=wanted,
+        test=legacy_filter,
+        operator=operator,
+        key_conditions=key_conditions,
+    )
+    return expressions
 
 
 def _check_select(request: _Paging) -> None:
+    projects = request.projection_expression is not None or request.attributes_to_get is not None
     if request.select == "SPECIFIC_ATTRIBUTES":
-        if request.projection_expression is None:
+        if not projects:
             raise Invalid(
                 "Must specify the AttributesToGet or ProjectionExpression "
                 "when choosing to get SPECIFIC_ATTRIBUTES"
             )
-    elif request.projection_expression is not None:
+    elif projects:
+        parameter = "AttributesToGet" if request.attributes_to_get else "ProjectionExpression"
         choice = "only the Count" if request.select == "COUNT" else request.select
-        raise Invalid(f"Cannot specify the ProjectionExpression when choosing to get {choice}")
+        raise Invalid(f"Cannot specify the {parameter} when choosing to get {choice}")
     elif request.select == "ALL_PROJECTED_ATTRIBUTES" and request.index_name is None:
         raise Invalid("ALL_PROJECTED_ATTRIBUTES can be used only when Querying using an IndexName")
 

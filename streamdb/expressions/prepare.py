@@ -8,7 +8,7 @@ from streamdb.expressions.key_conditions import KeyCondition
 from streamdb.expressions.operand_checks import Check, checks_for
 from streamdb.expressions.parser import Parser
 from streamdb.expressions.projections import Projection
-from streamdb.expressions.tree import ExpressionError, Node, Path, Placeholder, walk
+from streamdb.expressions.tree import Call, ExpressionError, Node, Path, Placeholder, walk
 from streamdb.expressions.updates import Update
 from streamdb.model import limits
 from streamdb.model.errors import Invalid
@@ -48,12 +48,10 @@ class Expressions:
 
     def _compile(self, parameter: str, parser: Parser) -> None:
         if parameter == "ProjectionExpression":
-            self.projection = Projection(parser.projection())
-            self.attributes.update(self.projection.attributes)
+            self.set_projection(Projection(parser.projection()))
         elif parameter == "UpdateExpression":
             actions = parser.update()
-            self.update = Update(actions)
-            self.attributes |= _attributes_in(*actions)
+            self.set_update(Update(actions), actions)
             self._note_values(parameter, *actions)
         elif parameter == "KeyConditionExpression":
             condition = parser.condition()
@@ -61,10 +59,23 @@ class Expressions:
             self._note_values(parameter, condition)
         else:
             condition = parser.condition()
-            self.test = compile_condition(condition)
-            self.tested_attributes = _attributes_in(condition)
-            self.attributes |= self.tested_attributes
+            self.set_test(condition)
             self._note_values(parameter, condition)
+
+    # These change no set in place, so they are safe on a shallow copy of cached expressions.
+
+    def set_projection(self, projection: Projection) -> None:
+        self.projection = projection
+        self.attributes = self.attributes.union(projection.attributes)
+
+    def set_update(self, update: Update, actions: list[Call]) -> None:
+        self.update = update
+        self.attributes = self.attributes | _attributes_in(*actions)
+
+    def set_test(self, condition: Call) -> None:
+        self.test = compile_condition(condition)
+        self.tested_attributes = _attributes_in(condition)
+        self.attributes = self.attributes | self.tested_attributes
 
     def _note_values(self, parameter: str, *roots: Node) -> None:
         for node in walk(*roots):

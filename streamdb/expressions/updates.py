@@ -14,7 +14,7 @@ _Action = Callable[[Value | None, Item, Item], Value | None]
 """Takes the target's value, the old item and the `:values`; gives the target's new value, or None."""
 _Source = Callable[[Item, Item], Value]
 
-_WRONG_TYPE = "An operand in the update expression has an incorrect data type"
+WRONG_TYPE = "An operand in the update expression has an incorrect data type"
 
 
 class Update:
@@ -104,7 +104,7 @@ def _add(current: Value | None, addition: Value) -> Value:
         return addition
     (tag,) = addition
     if tag not in current:
-        raise Invalid(_WRONG_TYPE)
+        raise Invalid(WRONG_TYPE)
     if tag == "N":
         return {tag: numbers.add(current[tag], addition[tag])}
     return {tag: sorted_set(tag, {*current[tag], *addition[tag]})}
@@ -115,7 +115,7 @@ def _delete(current: Value | None, unwanted: Value) -> Value | None:
         return None
     (tag,) = unwanted
     if tag not in current:
-        raise Invalid(_WRONG_TYPE)
+        raise Invalid(WRONG_TYPE)
     members = set(current[tag]).difference(unwanted[tag])
     return {tag: sorted_set(tag, members)} if members else None
 
@@ -147,7 +147,7 @@ def _compile_source(node: Node) -> _Source:
     def compute(item: Item, values: Item) -> Value:
         left, right = first(item, values), second(item, values)
         if tag not in left or tag not in right:
-            raise Invalid(_WRONG_TYPE)
+            raise Invalid(WRONG_TYPE)
         return {tag: operation(left[tag], right[tag])}
 
     return compute

@@ -16,6 +16,8 @@ NUMBER_MAX_EXPONENT = 125
 EXPRESSION_BYTES = 4 * KB
 EXPRESSION_OPERATORS = 300
 IN_OPERANDS = 100
+LEGACY_NAMES_AND_VALUES = 10_000
+"""Ours. The parameters that predate expressions have no text whose length would bound them."""
 PLACEHOLDER_BYTES = 255
 SUBSTITUTION_BYTES = 2 * MB
 
