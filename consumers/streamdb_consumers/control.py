@@ -1,6 +1,6 @@
 """Looking at consumers and steering them, over HTTP."""
 
-import asyncio
+from contextlib import suppress
 from typing import Annotated, Literal
 from urllib.parse import unquote
 
@@ -8,11 +8,12 @@ from fastapi import APIRouter, Query, Response
 from msgspec.structs import replace
 
 from streamdb.engine.catalog import Catalog
-from streamdb.engine.consumers import Consumer, unread
+from streamdb.engine.consumers import Consumer
 from streamdb.engine.table import Table
 from streamdb.gateway.rest.routing import Model, new_router
-from streamdb.model.errors import Invalid, NotFound, WaitTimeout
-from streamdb.model.tables import MICROS_PER_SECOND, ConsumerKind
+from streamdb.model import limits
+from streamdb.model.errors import Invalid, NotFound, Trimmed, WaitTimeout
+from streamdb.model.tables import ConsumerKind
 from streamdb_consumers.runtime import Runtime
 from streamdb_consumers.starts import cursors_for
 
@@ -42,11 +43,8 @@ class Rewind(Model):
 
 
 def status_of(table: Table, consumer: Consumer) -> Status:
-    checkpoint, now_micros = consumer.checkpoint.durable, table.clock.now_micros()
-    behind = [
-        (p, at) for p, at in unread(checkpoint.cursors, table.partitions) if at < p.head.durable.position
-    ]
-    oldest_micros = min((p.change_at(at + 1).time_micros for p, at in behind), default=now_micros)
+    checkpoint = consumer.checkpoint.durable
+    lag_records, lag_seconds = table.lag(checkpoint.cursors)
     states: tuple[tuple[State, object], ...] = (
         ("failed", checkpoint.failure),
         ("paused", checkpoint.paused),
@@ -58,8 +56,8 @@ def status_of(table: Table, consumer: Consumer) -> Status:
         name=consumer.spec.name,
         kind=consumer.spec.kind,
         state=next((state for state, applies in states if applies), "running"),
-        lag_records=sum(partition.head.durable.position - at for partition, at in behind),
-        lag_seconds=round(max(0, now_micros - oldest_micros) / MICROS_PER_SECOND, 3),
+        lag_records=lag_records,
+        lag_seconds=round(lag_seconds, 3),
         error=checkpoint.failure or consumer.error,
     )
 
@@ -80,13 +78,15 @@ async def set_paused(catalog: Catalog, table_name: str, name: str, paused: bool)
 
 async def rewind(catalog: Catalog, table_name: str, name: str, to: str) -> Status:
     table, consumer = await find_consumer(catalog, table_name, name)
-    cursors = cursors_for(table, to)
     if consumer.spec.kind != "group":
         # Replaying the log over newer entries would show old items again. Its outcome is that of a rebuild.
         if to == "latest":
             raise Invalid(f"{consumer.spec.name} cannot skip changes")
+        with suppress(Trimmed):
+            cursors_for(table, to)  # A rebuild needs no log, but a typing error should not start one.
         await catalog.rebuild(table, consumer)
         return status_of(*await find_consumer(catalog, table_name, name))
+    cursors = cursors_for(table, to)
     checkpoint = consumer.edit()
     checkpoint.cursors, checkpoint.failure = cursors, None
     checkpoint.rewinds += 1
@@ -104,19 +104,13 @@ async def delete(catalog: Catalog, table_name: str, name: str) -> None:
 
 
 async def wait(runtime: Runtime, table_name: str | None, timeout_seconds: float) -> None:
-    awaited: list[tuple[Table, Consumer]] = []
-    tables = await _tables(runtime.catalog, table_name)
-    try:
-        async with asyncio.timeout(timeout_seconds):
-            for table in tables:
-                await runtime.wait(table, awaited)
-    except TimeoutError:
-        status = status_of(*awaited[-1])
+    if laggard := await runtime.wait(await _tables(runtime.catalog, table_name), timeout_seconds):
+        status = status_of(*laggard)
         state = f"{status.state}: {status.error}" if status.error else status.state
         raise WaitTimeout(
             f"After {timeout_seconds:g} s, the consumer {status.name} of table {status.table} is still "
             f"{status.lag_records} changes behind ({state})"
-        ) from None
+        )
 
 
 async def _tables(catalog: Catalog, name: str | None) -> list[Table]:
@@ -153,7 +147,7 @@ def control_routes(runtime: Runtime) -> APIRouter:
 
     @router.post("/wait", status_code=204)
     async def wait_for_consumers(
-        table: str | None = None, timeout_seconds: Annotated[float, Query(gt=0, le=86_400)] = 30
+        table: str | None = None, timeout_seconds: Annotated[float, Query(gt=0, le=limits.WAIT_SECONDS)] = 30
     ) -> Response:
         """Return once each index and TTL worker that is not paused has handled all earlier writes."""
         await wait(runtime, table, timeout_seconds)

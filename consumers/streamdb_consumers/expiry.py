@@ -15,7 +15,7 @@ from streamdb.engine.writes import Delete, Image
 from streamdb.model import limits
 from streamdb.model.errors import Refusal
 from streamdb.model.tables import MICROS_PER_SECOND
-from streamdb.model.values import Item, decode_item, pick_attributes
+from streamdb.model.values import decode_item, pick_attributes
 from streamdb.storage import keys
 from streamdb.storage.records import ItemRecord, item_json
 from streamdb_consumers.reader import Batch
@@ -31,6 +31,14 @@ _RETRY_SECONDS = 0.2
 class _Entry(Struct, array_like=True, gc=False):
     due_micros: int
     key_json: bytes
+
+
+_decode_entry = msgpack.Decoder(_Entry).decode
+
+
+def _entry_bytes(entry_key: bytes) -> int:
+    """Roughly: its value holds the item's key once more. It only decides when space is worth reclaiming."""
+    return 2 * len(entry_key)
 
 
 def _due_micros(json: bytes, attribute: str) -> int | None:
@@ -77,9 +85,9 @@ class Expiry(Handler):
                 commit.values[keys.expiry_key(self._id, old, item_key)] = None
             if new is not None:
                 key = keys.expiry_key(self._id, new, item_key)
-                commit.values[key] = entry = msgpack.encode(_Entry(new, change.key_json))
-                commit.size_bytes += len(key) + len(entry)
-                checkpoint.entries_bytes += len(key) + len(entry)
+                commit.values[key] = msgpack.encode(_Entry(new, change.key_json))
+                commit.size_bytes += _entry_bytes(key)
+                checkpoint.entries_bytes += _entry_bytes(key)
                 earliest = min(earliest, key)
         if earliest < self._end:
             commit.on_settled.append(lambda _: self._look_again_from(earliest))
@@ -92,10 +100,7 @@ class Expiry(Handler):
     async def run_beside(self) -> None:
         while True:
             self._wake_up.clear()
-            try:
-                seconds = await self._sweep()
-            except Refusal:
-                seconds = _RETRY_SECONDS
+            seconds = await self._sweep(self.table.clock.now_micros())
             if seconds is None:
                 await self._wake_up.wait()
             elif seconds > 0:
@@ -114,17 +119,17 @@ class Expiry(Handler):
 
     async def settle(self) -> None:
         """The sweeper's steps are safe to take from two tasks."""
-        checkpoint = self.consumer.checkpoint
+        checkpoint, now_micros = self.consumer.checkpoint, self.table.clock.now_micros()
         while not checkpoint.staged.paused:
             try:
-                if await self._sweep() != 0:
+                if await self._sweep(now_micros) != 0:
                     if checkpoint.pending is not None:
                         await checkpoint.pending.durable()
                     return
             except Refusal:
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _sweep(self) -> float | None:
+    async def _sweep(self, now_micros: int) -> float | None:
         """Expire a slice of what is due. Returns the seconds until more is, or None if nothing ever is."""
         await self.catalog.still(self.table)
         if self.consumer.removed:
@@ -133,38 +138,41 @@ class Expiry(Handler):
             with self.table.watched() as changed:
                 await changed.wait()
             return 0
-        group, now_micros = self.consumer.group, self.table.clock.now_micros()
-        start, due_end = self._sweep_from, keys.expiry_key(self._id, now_micros)
-        stored, _ = (
-            group.store.read(start, due_end, limits.SLICE_ROWS, limits.SLICE_BYTES)
-            if start < due_end
-            else ([], None)
-        )
-        if not stored:
+        start, due = self._sweep_from, self._due_entries(now_micros)
+        if not due:
             return self._seconds_until_first_entry(now_micros)
         if paused_seconds := self.table.clock.distrusted_seconds():
             return paused_seconds
 
-        entries = [msgpack.decode(value, type=_Entry) for value in stored]
-        writes = [self._expiry_of(decode_item(entry.key_json), now_micros) for entry in entries]
-        distinct = {write.stored_key: (self.table, write) for write in writes}
-        _, durable = stage_all(list(distinct.values()), now_micros)
-        commit, checkpoint = group.gathering(), self.consumer.edit()
-        for value, entry, write in zip(stored, entries, writes, strict=True):
-            key = keys.expiry_key(self._id, entry.due_micros, write.stored_key)
-            commit.values[key] = None
-            checkpoint.entries_bytes = max(1, checkpoint.entries_bytes - len(key) - len(value))
-        self._sweep_from = keys.just_after(key)
+        distinct = {write.stored_key: (self.table, write) for write in due.values()}
+        _, durable = stage_all(list(distinct.values()), self.table.clock.now_micros())
+        commit, checkpoint = self.consumer.group.gathering(), self.consumer.edit()
+        commit.values.update(dict.fromkeys(due))
+        checkpoint.entries_bytes = max(1, checkpoint.entries_bytes - sum(map(_entry_bytes, due)))
+        self._sweep_from = keys.just_after(max(due))
         commit.on_settled.append(lambda is_durable: None if is_durable else self._look_again_from(start))
         await asyncio.gather(durable, commit.durable())
         return 0
 
-    def _expiry_of(self, key: Item, now_micros: int) -> _Expire:
-        return _Expire(key, self.table.keys.key_in(key), None, self._attribute, now_micros)
+    def _due_entries(self, now_micros: int) -> dict[bytes, _Expire]:
+        """By the entry's key. The slice is bounded by the items' size, because each goes into the log."""
+        group, end = self.consumer.group, keys.expiry_key(self._id, now_micros)
+        due: dict[bytes, _Expire] = {}
+        if self._sweep_from >= end:
+            return due
+        bytes_left = limits.SLICE_BYTES
+        for stored in group.store.read(self._sweep_from, end, limits.SLICE_ROWS, limits.SLICE_BYTES)[0]:
+            entry = _decode_entry(stored)
+            key = decode_item(entry.key_json)
+            write = _Expire(key, self.table.keys.key_in(key), None, self._attribute, now_micros)
+            due[keys.expiry_key(self._id, entry.due_micros, write.stored_key)] = write
+            if (bytes_left := bytes_left - len(group.staged(write.stored_key)[0] or b"")) <= 0:
+                break
+        return due
 
     def _seconds_until_first_entry(self, now_micros: int) -> float | None:
         stored, first_key = self.consumer.group.store.read(self._sweep_from, self._end, 1, 1)
         self._sweep_from = first_key or self._end
         if not stored:
             return None
-        return (msgpack.decode(stored[0], type=_Entry).due_micros + 1 - now_micros) / MICROS_PER_SECOND
+        return (_decode_entry(stored[0]).due_micros + 1 - now_micros) / MICROS_PER_SECOND

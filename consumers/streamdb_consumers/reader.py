@@ -62,15 +62,30 @@ class Reader:
         self._last_partition = -1
         self._chunks: dict[int, _Chunk] = {}
 
-    def read(self, cursors: Cursors, max_count: int = limits.SLICE_ROWS) -> Batch | None:
-        """The next batch, or None if there is nothing new. Partitions take turns, one snapshot at a time."""
+    def read(
+        self, cursors: Cursors, max_count: int = limits.SLICE_ROWS, before_micros: int | None = None
+    ) -> Batch | None:
+        """The next batch, or None if there is nothing new. Partitions take turns, one snapshot at a time.
+
+        Once the snapshot is over, `before_micros` holds newer changes back.
+        """
         scanning = min((n for n, cursor in cursors.items() if cursor.scan_from is not None), default=None)
         self._chunks = {n: chunk for n, chunk in self._chunks.items() if n == scanning}
         for number in sorted(cursors, key=lambda n: (n <= self._last_partition, n)):
-            if batch := self._read_partition(number, cursors[number], max_count, number == scanning):
+            cursor, count = cursors[number], max_count
+            if before_micros is not None and scanning is None:
+                count = min(count, self._count_before(number, cursor, before_micros))
+            if batch := self._read_partition(number, cursor, count, number == scanning):
                 self._last_partition = number
                 return batch
         return None
+
+    def _count_before(self, number: int, cursor: Cursor, time_micros: int) -> int:
+        partition = self._table.partitions[number]
+        through = partition.last_position_before(
+            time_micros, cursor.position, partition.head.durable.position
+        )
+        return through - cursor.position
 
     def _read_partition(self, number: int, cursor: Cursor, max_count: int, scan: bool) -> Batch | None:
         partition = self._table.partitions.get(number)
@@ -78,7 +93,7 @@ class Reader:
             return self._finish(number, cursor)
         if cursor.position < partition.head.staged.deleted_position:
             raise _gap()
-        through = partition.head.durable.position
+        through = partition.head.durable.position if max_count else cursor.position
         if scan and cursor.scan_from is not None and partition.spec.closed_at is None:
             chunk = self._chunks.get(number)
             if chunk is None or chunk.start != cursor.scan_from or chunk.position < cursor.position:

@@ -8,11 +8,11 @@ staged checkpoint falls back with it, and the worker reads the batch again.
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from streamdb.engine.catalog import Catalog
-from streamdb.engine.consumers import Consumer
+from streamdb.engine.consumers import Consumer, in_snapshot
 from streamdb.engine.table import Table
 from streamdb.model import limits
 from streamdb.model.errors import Fault, Refusal
@@ -25,6 +25,8 @@ _FIRST_BACKOFF_SECONDS = 0.05
 _MAX_BACKOFF_SECONDS = 30
 # A worker lets the disk catch up rather than fill the commit that clients' writes need.
 _MAX_STAGED_BYTES = 4 * limits.MB
+_LEAST_BATCH_COST = 64
+"""In changes. A batch that is short or empty may have been cut by its size, or by a snapshot's filter."""
 
 
 class Handler:
@@ -81,20 +83,24 @@ class Runtime:
         if wanted:
             self._by_table[table] = wanted
 
-    async def wait(self, table: Table, awaited: list[tuple[Table, Consumer]]) -> None:
-        """Until each of a table's workers that is not paused has handled all that is durable now.
-
-        The last of `awaited` is the one being waited for.
-        """
-        done: set[Consumer] = set()
-        # Expiry goes first, because the others must also handle what it deletes. A rebuild adds a consumer.
-        while left := sorted(self._by_table.get(table, set()) - done, key=lambda c: c.spec.kind != "ttl"):
-            consumer = left[0]
-            awaited.append((table, consumer))
-            await table.caught_up(consumer)
-            if consumer in self._workers:
-                await self._workers[consumer][0].handler.settle()
-            done.add(consumer)
+    async def wait(self, tables: Iterable[Table], timeout_seconds: float) -> tuple[Table, Consumer] | None:
+        """None once each unpaused worker has handled all that is durable now, or else the laggard."""
+        deadline = asyncio.get_running_loop().time() + timeout_seconds
+        for table in tables:
+            done: set[Consumer] = set()
+            # A rebuild adds a consumer meanwhile.
+            while left := self._by_table.get(table, set()) - done:
+                # Expiry goes first, because the others must also handle what it deletes.
+                consumer = min(left, key=lambda each: each.spec.kind != "ttl")
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        await table.caught_up(consumer)
+                        if consumer in self._workers:
+                            await self._workers[consumer][0].handler.settle()
+                except TimeoutError:
+                    return table, consumer
+                done.add(consumer)
+        return None
 
 
 class _Worker:
@@ -132,44 +138,48 @@ class _Worker:
         )
 
     async def _follow(self) -> None:
-        reader, checkpoint = Reader(self._table), self._consumer.checkpoint
+        reader, last_written = Reader(self._table), self._written()
         with self._table.watched() as changed:
-            last_seen = self._written()
             while True:
                 changed.clear()
                 # A turn covers what was written since the last, and a slice more. So a busy event loop
                 # does not put the worker further behind, and a backlog does not hold the loop up.
-                quota = limits.SLICE_ROWS - last_seen + (last_seen := self._written())
-                batch = None
-                while quota > 0 and not checkpoint.staged.paused:
-                    if (batch := reader.read(checkpoint.staged.cursors)) is None or not await self._deliver(
-                        batch
-                    ):
-                        break
-                    quota -= max(len(batch.changes), limits.SLICE_ROWS // 4)
-                if batch is None:
+                written = self._written()
+                quota, last_written = limits.SLICE_ROWS + max(0, written - last_written), written
+                if await self._take_turn(reader, quota):
+                    await asyncio.sleep(0)
+                elif (delay_seconds := self._seconds_until_old_enough()) is not None:
+                    await self._table.clock.sleep(delay_seconds)
+                else:
                     self._consumer.error = None
                     await changed.wait()
-                else:
-                    await asyncio.sleep(0)
 
-    async def _deliver(self, batch: Batch) -> bool:
-        """Returns whether the worker may go on without yielding."""
-        consumer = self._consumer
-        cursors = consumer.checkpoint.staged.cursors
-        if self.handler.delay_seconds and batch.changes and not batch.is_snapshot:
-            age_seconds = (self._table.clock.now_micros() - batch.changes[-1].time_micros) / MICROS_PER_SECOND
-            await self._table.clock.sleep(self.handler.delay_seconds - max(0, age_seconds))
-            if consumer.checkpoint.staged.cursors is not cursors or consumer.checkpoint.staged.paused:
+    async def _take_turn(self, reader: Reader, quota: int) -> bool:
+        """Returns whether there may be more to do at once."""
+        consumer, delay_micros = self._consumer, round(self.handler.delay_seconds * MICROS_PER_SECOND)
+        before_micros = self._table.clock.now_micros() - delay_micros if delay_micros else None
+        while quota > 0:
+            checkpoint = consumer.checkpoint.staged
+            batch = (
+                None if checkpoint.paused else reader.read(checkpoint.cursors, before_micros=before_micros)
+            )
+            if batch is None:
                 return False
-        await self.handler.handle(batch)
-        consumer.edit().cursors = batch.advance(cursors)
-        consumer.error = None
-        commit = consumer.group.gathering()
-        if commit.size_bytes < _MAX_STAGED_BYTES:
-            return True
-        await commit.durable()
-        return False
+            await self.handler.handle(batch)
+            consumer.edit().cursors = batch.advance(checkpoint.cursors)
+            consumer.error = None
+            if (commit := consumer.group.gathering()).size_bytes >= _MAX_STAGED_BYTES:
+                await commit.durable()
+                break
+            quota -= max(len(batch.changes), _LEAST_BATCH_COST)
+        return True
+
+    def _seconds_until_old_enough(self) -> float | None:
+        checkpoint = self._consumer.checkpoint.staged
+        if not self.handler.delay_seconds or checkpoint.paused or in_snapshot(checkpoint.cursors):
+            return None
+        count, age_seconds = self._table.lag(checkpoint.cursors)
+        return max(0.001, self.handler.delay_seconds - age_seconds) if count else None
 
     def _written(self) -> int:
         return sum(

@@ -38,5 +38,5 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="streamdb")
-    except (Fault, StreamdbError, OSError) as error:
+    except (Fault, StreamdbError, OSError, UnicodeError) as error:
         sys.exit(f"streamdb: {error}")

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from streamdb.cli.remote import EndpointOption, JsonOption, Remote, TableArgument, print_json, print_rows
+from streamdb.model import limits
 from streamdb.model.errors import Fault
 from streamdb.model.quantities import parse_seconds
 from streamdb_consumers.client.api import table_path
@@ -75,7 +76,11 @@ def wait(
     except ValueError as error:
         raise Fault(f"--timeout {timeout!r} is not valid: {error}") from None
     Remote.find(endpoint).call(
-        "POST", "/v1/wait", patience_seconds=seconds + 10, table=table, timeout_seconds=seconds
+        "POST",
+        "/v1/wait",
+        patience_seconds=min(seconds, limits.WAIT_SECONDS) + 10,
+        table=table,
+        timeout_seconds=seconds,
     )
 
 

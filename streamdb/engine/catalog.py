@@ -148,7 +148,7 @@ class Catalog:
     ) -> asyncio.Future[None]:
         """Replace a table's spec, or with None forget a deleted table.
 
-        A consumer that the spec adds begins at `start`, or else with a snapshot.
+        A consumer that the spec adds begins at `start`, or else with a snapshot. A rebuilt one stays paused.
         """
         assert table.spec.name not in self._changing
         commit = self._changing[table.spec.name] = self.group.gathering()
@@ -161,21 +161,20 @@ class Catalog:
     def _stage_checkpoints(
         self, commit: Commit, table: Table, spec: TableSpec, start: Cursors | None
     ) -> None:
-        added = {consumer.id for consumer in spec.consumers}
+        added = {consumer.id: consumer.name for consumer in spec.consumers}
         for consumer in table.consumers.values():
-            if consumer.spec.id in added:
-                added.remove(consumer.spec.id)
+            if added.pop(consumer.spec.id, None):
                 continue
             checkpoint = consumer.edit()
             checkpoint.cursors = {}  # Its worker stages nothing from now on.
             commit.values[consumer.checkpoint.key] = None
             if checkpoint.entries_bytes:
                 self.group.clear(keys.derived_range(consumer.spec), checkpoint.entries_bytes)
-        for consumer_id in added:
-            cursors = start or table.latest(
-                snapshot=any(p.head.staged.position for p in table.open_partitions)
-            )
-            commit.values[keys.checkpoint_key(consumer_id)] = msgpack.encode(Checkpoint(cursors))
+        for consumer_id, name in added.items():
+            was_written = any(partition.head.staged.position for partition in table.open_partitions)
+            is_paused = name in table.consumers and table.consumers[name].checkpoint.staged.paused
+            checkpoint = Checkpoint(start or table.latest(snapshot=was_written), is_paused)
+            commit.values[keys.checkpoint_key(consumer_id)] = msgpack.encode(checkpoint)
 
     def _finish_change(self, table: Table, spec: TableSpec | None, durable: bool) -> None:
         del self._changing[table.spec.name]

@@ -23,10 +23,14 @@ class Consumer:
 
     @property
     def in_snapshot(self) -> bool:
-        return any(cursor.scan_from is not None for cursor in self.checkpoint.durable.cursors.values())
+        return in_snapshot(self.checkpoint.durable.cursors)
 
     def edit(self) -> Checkpoint:
         return self.checkpoint.edit(self.group.gathering())
+
+
+def in_snapshot(cursors: Cursors) -> bool:
+    return any(cursor.scan_from is not None for cursor in cursors.values())
 
 
 def unread(cursors: Cursors, partitions: Mapping[int, Partition]) -> Iterator[tuple[Partition, int]]:

@@ -183,9 +183,8 @@ async def _split(catalog: Catalog, table: Table, parent: Partition, boundary: in
             deleted_position=head.position,
         )
         commit.values[keys.head_key(spec.id, child.number)] = msgpack.encode(child_head)
-    closed = replace(parent.spec, closed_at=head.position)
+    now_micros = catalog.clock.now_micros()
+    closed = replace(parent.spec, closed_at=head.position, closed_micros=now_micros)
     partitions = tuple(closed if part.number == parent.number else part for part in spec.partitions)
-    spec = streams.succeed(
-        spec, parent.number, head.position, (number, number + 1), catalog.clock.now_micros()
-    )
+    spec = streams.succeed(spec, parent.number, head.position, (number, number + 1), now_micros)
     await catalog.change(table, replace(spec, partitions=(*partitions, *children)))

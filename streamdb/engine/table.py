@@ -13,7 +13,7 @@ from streamdb.engine.indexes import Index
 from streamdb.engine.partition import Partition
 from streamdb.engine.writes import Delete, Guard, Image, Put, Write
 from streamdb.model.errors import Invalid, Refusal, Throttled
-from streamdb.model.tables import PartitionSpec, TableSpec
+from streamdb.model.tables import MICROS_PER_SECOND, PartitionSpec, TableSpec
 from streamdb.model.values import Item
 from streamdb.storage import keys
 from streamdb.storage.records import Cursor, ItemRecord
@@ -103,6 +103,16 @@ class Table:
     def positions(self) -> dict[int, int]:
         return {number: partition.head.durable.position for number, partition in self.partitions.items()}
 
+    def lag(self, cursors: Cursors) -> tuple[int, float]:
+        """How many changes a reader has yet to see, and the age in seconds of the oldest."""
+        behind = [
+            (each, at) for each, at in unread(cursors, self.partitions) if at < each.head.durable.position
+        ]
+        now_micros = self.clock.now_micros()
+        oldest_micros = min((each.change_at(at + 1).time_micros for each, at in behind), default=now_micros)
+        count = sum(each.head.durable.position - at for each, at in behind)
+        return count, max(0, now_micros - oldest_micros) / MICROS_PER_SECOND
+
     def has_handled(self, consumer: Consumer, positions: dict[int, int]) -> bool:
         """Whether a consumer is past its snapshot and these positions."""
         left = unread(consumer.checkpoint.durable.cursors, self.partitions)
@@ -186,7 +196,8 @@ def stage_all(
         depends_on.add(read_from)
         changed, image = write.decide(old)
         if changed and partition not in commits:
-            commits[partition] = table.admit(partition)
+            # Only clients are held back for an index. One stuck consumer must not stop another.
+            commits[partition] = table.admit(partition) if write.cause == "user" else partition.group.admit()
         decisions.append((partition, write, old, changed, image))
     outcomes = [
         (old, partition.stage(commits[partition], write, old, image, now_micros) if changed else old)

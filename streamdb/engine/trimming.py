@@ -158,8 +158,11 @@ def _without_expired(table: Table, spec: TableSpec, horizon_micros: int) -> Tabl
         return spec
     in_use = {shard.partition for shard in _shards(spec)} | {each.number for each, _ in _needed(table)}
     for number, partition in table.partitions.items():
+        is_emptied = partition.head.durable.deleted_position == partition.spec.closed_at
+        # A subscriber may come back with a cursor in it, and then needs to find its children.
         if (
-            partition.head.durable.deleted_position != partition.spec.closed_at
+            not is_emptied
+            or partition.spec.closed_micros >= horizon_micros
             or partition.spec.parent in in_use
         ):
             in_use.add(number)

@@ -73,7 +73,7 @@ class Edit(Write):
         size_bytes += normalise_item(written) - normalise_item(replaced)
         if size_bytes > limits.ITEM_BYTES:
             raise Invalid(TOO_LARGE_TO_UPDATE)
-        self.check(written)
+        self.check(after if old is None else written)
         return encode_item(after), size_bytes
 
 

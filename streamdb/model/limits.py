@@ -62,5 +62,6 @@ UNACKNOWLEDGED_BYTES = 32 * MB
 INDEX_CATCH_UP_SECONDS = 0.5
 UNSTREAMED_LOG_SECONDS = 15 * 60
 """How long the log is kept when no stream or group wants it, so that a subscriber can reconnect."""
+WAIT_SECONDS = 86_400
 CLOCK_JUMP_PAUSE_SECONDS = 10 * 60
 ERROR_MESSAGE_CHARACTERS = 4 * KB

@@ -43,6 +43,7 @@ class PartitionSpec(Struct, frozen=True):
     parent: int | None = None
     opened_at: int = 0
     closed_at: int | None = None
+    closed_micros: int = 0
 
     def overlaps(self, other: "PartitionSpec") -> bool:
         return self.first_hash <= other.last_hash and other.first_hash <= self.last_hash

@@ -184,3 +184,9 @@ def test_capacity_counts_each_index_that_changes(dynamodb, make_table):
         None,
         2,
     ]
+
+
+def test_an_update_cannot_create_an_item_that_an_index_would_leave_out(dynamodb, make_table):
+    table = make_table(indexes=[index("by-key", ["s_colour"], ["pk"])])
+    with invalid("IndexName: by-key"):
+        dynamodb.update_item(TableName=table, Key=key("x" * 1500))

@@ -153,3 +153,15 @@ def test_pause_resume_and_rewind_reach_a_running_member(server, table):
         wait_until(lambda: len(seen) == 4)
     thread.join()
     assert seen == list("abab")
+
+
+def test_a_dropped_connection_keeps_the_key_until_the_change_in_hand_is_done(server, table):
+    with subscribe(server.url, table, group="billing") as changes:
+        put(server, table, "a", n=1)
+        put(server, table, "a", n=2)
+        loop = iter(changes)
+        assert next(loop).new["n"] == 1
+        with events_of(server, table, group="billing") as rival:
+            changes._inbox._feed.hang_up()
+            assert rival.until_heartbeat() == []
+        assert next(loop).new["n"] == 2

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from streamdb.model.errors import Invalid
+from streamdb_consumers import control
 from tests.support.node import HOUR, ManualClock, let_others_run, running_node, until
 from tests.support.server import wait_until
 from tests.support.tables import all_records, index, key, stream_arn, time_to_live
@@ -147,3 +148,21 @@ async def test_a_jump_of_the_clock_pauses_expiry_and_trimming(node, jump_seconds
     await node.clock.advance(1)
     await node.clock.advance(601)
     assert await keys_left(node) == {"live"}
+
+
+async def test_a_rebuild_does_not_resume_paused_expiry(node):
+    await node.create_table()
+    await node.call("UpdateTimeToLive", **time_to_live("things"))
+    await node.set_paused("ttl:expiry", True)
+    await node.put_many([expiring(node, "k", -10)])
+    assert (await control.rewind(node.catalog, "things", "ttl:expiry", "oldest")).state == "paused"
+    assert await keys_left(node) == {"k"}
+
+
+async def test_a_stuck_index_does_not_stop_expiry(tmp_path):
+    async with running_node(tmp_path, index_max_lag=5) as node:
+        await node.create_table(indexes=[index("copy", ["pk"])])
+        await node.call("UpdateTimeToLive", **time_to_live("things"))
+        await node.set_paused("index:copy", True)
+        await node.put_many([expiring(node, str(n), -10) for n in range(5)])
+        assert await keys_left(node) == set()

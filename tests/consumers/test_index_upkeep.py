@@ -225,3 +225,35 @@ async def test_a_worker_stages_nothing_behind_its_tables_deletion(tmp_path):
         release.set_result(None)
         await asyncio.gather(deleting, advancing, node.catalog.group.drain())
         assert [*node.folder.store.values_under(b"i"), *node.folder.store.values_under(b"k")] == []
+
+
+async def test_a_worker_stays_awake_when_a_spent_partition_is_dropped(tmp_path):
+    async with running_node(tmp_path, applies_first=True) as node:
+        await node.create_table(indexes=[BY_COLOUR], view_type=None)
+        await node.put_many([coloured(n) for n in range(400)])
+        await node.split()
+        await node.clock.advance(HOUR)
+        table, release = await node.catalog.table("things"), node.journal.hold()
+        writes = [asyncio.ensure_future(node.put("holder"))]
+        await let_others_run()
+        writes += [
+            asyncio.ensure_future(each)
+            for each in (node.put_many([coloured("last")]), node.clock.advance(24 * HOUR))
+        ]
+        await let_others_run()
+        release.set_result(None)
+        await asyncio.gather(*writes)
+        await assert_index_equals_table(node)
+        assert len(table.partitions) == 2
+
+
+async def test_index_delay_counts_from_each_change(tmp_path):
+    async with running_node(tmp_path, index_delay="5s") as node:
+        await node.create_table(indexes=[BY_COLOUR])
+        await node.split()
+        for names in ("abcdef", "uvwxyz"):
+            await node.put_many([coloured(name) for name in names])
+            await node.clock.advance(3)
+        checkpoint = (await node.catalog.table("things")).consumers[CONSUMER].checkpoint
+        await until(lambda: checkpoint.durable.entry_count == 6)
+        assert {item["pk"]["S"] for item in await node.items(IndexName="by-colour")} == set("abcdef")

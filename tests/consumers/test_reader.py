@@ -109,3 +109,15 @@ async def test_starting_points_across_splits_and_trimming(node):
     }.items():
         with pytest.raises(Invalid, match=problem):
             cursors_for(table, start)
+
+
+async def test_splits_of_an_emptied_log_are_no_gap(node):
+    await node.create_table(view_type=None)
+    table = await node.catalog.table("things")
+    cursors = cursors_for(table, "latest")
+    await node.split()
+    await node.split()
+    await node.clock.advance(60)
+    while batch := Reader(table).read(cursors):
+        cursors = batch.advance(cursors)
+    assert cursors == cursors_for(table, "latest")

@@ -26,7 +26,9 @@ class StreamdbError(Exception):
 
 
 def table_path(table: str, *more: str) -> str:
-    return "/".join(("/v1/tables", *(quote(segment, safe="") for segment in (table, *more))))
+    return "/".join(
+        ("/v1/tables", *(quote(segment, safe="", errors="surrogateescape") for segment in (table, *more)))
+    )
 
 
 class Api:
@@ -72,9 +74,8 @@ class Api:
         headers: Mapping[str, str] | None = None,
     ) -> http.client.HTTPResponse:
         """Send a request, and return the response once it has begun well."""
-        query = urlencode(
-            {name: value for name, value in (parameters or {}).items() if value is not None}, True
-        )
+        given = {name: value for name, value in (parameters or {}).items() if value is not None}
+        query = urlencode(given, doseq=True, errors="surrogateescape")
         url = self._base_path + path + (query and "?" + query)
         content = None if body is None else msgspec.json.encode(body)
         was_open = self.connection.sock is not None

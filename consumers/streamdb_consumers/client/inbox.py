@@ -20,26 +20,26 @@ _LONE_DELIVERIES = 16
 class Inbox:
     def __init__(self, endpoint: str, table: str, key: str | None, parameters: Mapping[str, Any]) -> None:
         self.closed = False
-        self._endpoint, self._table, self._key, self._parameters = endpoint, table, key, parameters
-        self._table_id: str | None = None
+        self._endpoint, self._table, self._key, self._parameters = endpoint, table, key, dict(parameters)
         self._membership: Membership | None = None
+        self._memberships: list[Membership] = []
+        """With earlier ones that are still held for a change in hand."""
         self._deliveries: deque[Delivery | StreamdbError] = deque()
         self._changed = threading.Condition()
         self._wake_event_loop: Callable[[], object] | None = None
-        self._feed = Feed(endpoint, key, table, parameters, resumes="group" not in parameters)
+        self._feed = Feed(endpoint, key, table, self._parameters, resumes="group" not in parameters)
         self._feed.start(self)
 
     # The feed's side.
 
     def connected(self, greeting: dict[str, Any]) -> None:
-        if self._table_id not in (None, greeting["table_id"]):
-            raise StreamdbError("ResourceNotFoundException", f"The table {self._table} was deleted", 404)
-        self._table_id = greeting["table_id"]
+        self._parameters["table_id"] = greeting["table_id"]
         if "member" in greeting:
             path = table_path(self._table, "consumers", self._parameters["group"], "ack")
             terms = (self._parameters["prefetch"], self._parameters["lease_seconds"])
             api = Api(self._endpoint, self._key)
             self._membership = Membership(api, path, greeting["member"], *terms, self._feed.hang_up)
+            self._memberships = [*(each for each in self._memberships if each.is_active), self._membership]
             if self.closed:
                 self._membership.leave()
 
@@ -51,7 +51,7 @@ class Inbox:
 
     def disconnected(self, error: StreamdbError) -> bool:
         if self._membership is not None:
-            self._membership.leave()
+            self._membership.wind_down()
         if not error.is_temporary:
             self._put(error)
         return error.is_temporary
@@ -92,5 +92,5 @@ class Inbox:
         self.closed = True
         self._put((None, []))
         self._feed.stop()
-        if self._membership is not None:
-            self._membership.leave()
+        for membership in self._memberships:
+            membership.leave()

@@ -24,22 +24,34 @@ class Membership:
         self._lease_end = time.monotonic() + lease_seconds
         self._hurry_after = max(1, prefetch // 4)
         self._handled_id = self._hurried_id = 0
-        self._leaving = False
+        self._in_hand = self._winding_down = self._leaving = False
         self._due = threading.Event()
         self._thread = threading.Thread(target=self._run, name="streamdb-acks", daemon=True)
         self._thread.start()
 
-    def holds_lease(self) -> bool:
-        """Otherwise what was received may be another member's by now. Once false, it stays so."""
+    @property
+    def is_active(self) -> bool:
+        return self._thread.is_alive()
+
+    def take(self) -> bool:
+        """Whether a change may be handed out. Once it may not, the rest are for another member."""
+        self._in_hand = True
         if time.monotonic() >= self._lease_end:
             self._leaving = True
-        return not self._leaving
+        self._in_hand = not (self._leaving or self._winding_down)
+        return self._in_hand
 
     def handled(self, event_id: bytes) -> None:
         self._handled_id = handled_id = int(event_id)
-        if handled_id - self._hurried_id >= self._hurry_after:
+        self._in_hand = False
+        if self._winding_down or handled_id - self._hurried_id >= self._hurry_after:
             self._hurried_id = handled_id
             self._due.set()
+
+    def wind_down(self) -> None:
+        """Leave once the change in hand is finished. Sooner, another member could overtake it."""
+        self._winding_down = True
+        self._due.set()
 
     def leave(self) -> None:
         """Returns once the last acknowledgement is durable, or has failed."""
@@ -53,7 +65,11 @@ class Membership:
             while not leaving:
                 self._due.wait(min(_MAX_INTERVAL_SECONDS, self._lease_seconds / 4))
                 self._due.clear()
-                leaving, handled_id, now = not self.holds_lease(), self._handled_id, time.monotonic()
+                now = time.monotonic()
+                leaving = (
+                    self._leaving or now >= self._lease_end or (self._winding_down and not self._in_hand)
+                )
+                handled_id = self._handled_id
                 if leaving or handled_id > acknowledged_id or now - renewed_at > self._lease_seconds / 4:
                     self._api.call(
                         "POST", self._path, {"member": self._member, "id": handled_id, "leave": leaving}
@@ -61,7 +77,9 @@ class Membership:
                     acknowledged_id, renewed_at = handled_id, now
                     self._lease_end = now + self._lease_seconds
         except StreamdbError:
-            self._leaving = True
+            pass  # The lease is lost, or soon will be. Joining again sorts that out.
         finally:
+            self._leaving = True
             self._api.close()
-            self._on_lost()
+            if not self._winding_down:
+                self._on_lost()

@@ -89,7 +89,7 @@ class Subscription(Generic[T]):
     def _changes(self, delivery: Delivery) -> Iterator[T]:
         membership, events = delivery
         for event_id, data in events:
-            if self._inbox.closed or not (membership is None or membership.holds_lease()):
+            if self._inbox.closed or not (membership is None or membership.take()):
                 return
             self._in_hand = None if membership is None else (membership, event_id)
             yield self._decode(data)

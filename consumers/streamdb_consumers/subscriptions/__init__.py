@@ -13,7 +13,7 @@ from streamdb.engine.catalog import Catalog
 from streamdb.engine.table import Table
 from streamdb.gateway.failures import answer_for
 from streamdb.gateway.rest.routing import Model, new_router
-from streamdb.model.errors import Invalid
+from streamdb.model.errors import Invalid, NotFound
 from streamdb_consumers.control import find_consumer
 from streamdb_consumers.subscriptions.events import EventWriter, control_event
 from streamdb_consumers.subscriptions.groups import Groups, Member
@@ -44,11 +44,14 @@ def subscription_routes(catalog: Catalog) -> APIRouter:
         group: Annotated[str | None, Query(pattern=r"^[A-Za-z0-9_.-]{1,255}$")] = None,
         prefetch: Annotated[int | None, Query(ge=1, le=100_000)] = None,
         lease_seconds: Annotated[float | None, Query(ge=0.1, le=3600)] = None,
+        table_id: Annotated[str | None, Query(description="Refuse any other table of this name.")] = None,
         last_event_id: Annotated[str | None, Header()] = None,
     ) -> StreamingResponse:
         """A table's changes as server-sent events, in order for each partition key."""
         writer = EventWriter(filter, typed=format == "dynamodb", images=images)
         found = await catalog.table(table)
+        if table_id not in (None, found.spec.id.hex()):
+            raise NotFound(f"The table {table} was deleted, and another has its name")
         subscriber: LoneSubscriber | Member
         if group is not None:
             prefetch, lease_seconds = prefetch or _DEFAULT_PREFETCH, lease_seconds or _DEFAULT_LEASE_SECONDS

@@ -65,6 +65,8 @@ class Group:
         self.members: dict[str, Member] = {}
         self.assigned: dict[int, Member] = {}
         """Who should hold each partition."""
+        self._shared_cursors: Cursors | None = None
+        self._shared_until = 0.0
 
     def join(self, writer: EventWriter, prefetch: int, lease_seconds: float) -> "Member":
         self.check_usable()
@@ -73,6 +75,7 @@ class Group:
             raise LimitExceeded(f"A group can have at most {limits.GROUP_MEMBERS} members")
         member = Member(self, writer, prefetch, lease_seconds)
         self.members[member.id] = member
+        self.share_again()
         return member
 
     def check_usable(self) -> None:
@@ -84,6 +87,8 @@ class Group:
     def share_out(self) -> None:
         """End the leases that have run out, and move each partition that is free to where it belongs."""
         checkpoint, now = self.consumer.checkpoint.staged, time.monotonic()
+        if checkpoint.cursors is self._shared_cursors and now < self._shared_until:
+            return  # Every member calls this after every commit.
         for member in list(self.members.values()):
             if member.lease_end < now or member.rewinds != checkpoint.rewinds:
                 self.remove(member)
@@ -99,11 +104,17 @@ class Group:
             if number not in held:
                 member.cursors[number] = checkpoint.cursors[number]
                 self.table.notify()
+        self._shared_cursors = checkpoint.cursors
+        self._shared_until = min((member.lease_end for member in self.members.values()), default=now)
+
+    def share_again(self) -> None:
+        self._shared_cursors = None
+        self.table.notify()
 
     def remove(self, member: "Member") -> None:
         if self.members.pop(member.id, None) is not None:
             self.may_repeat |= any(member.unacknowledged.values())
-            self.table.notify()
+            self.share_again()
 
 
 @dataclass
@@ -192,7 +203,7 @@ class Member:
                 batch = self._sent[0].batch
                 cursor = batch.cursor_after(self._sent[0].indexes[-left - 1])
                 self._advance(replace(batch, successors={batch.partition: cursor}))
-            self._group.table.notify()
+            self._group.share_again()
         if leave:
             self._group.remove(self)
 
@@ -212,5 +223,6 @@ class Member:
     def close(self) -> None:
         """A member that may still be working on what it was sent keeps its lease until that runs out."""
         self.connected = False
+        self._group.share_again()
         if not self._sent:
             self._group.remove(self)

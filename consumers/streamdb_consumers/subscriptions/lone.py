@@ -1,6 +1,6 @@
 """A subscriber outside any group. The server keeps nothing for it: each event's id holds its cursors."""
 
-from streamdb.engine.consumers import Cursors
+from streamdb.engine.consumers import Cursors, in_snapshot
 from streamdb.engine.table import Table
 from streamdb.model import tokens
 from streamdb.model.errors import Invalid, NotFound, Trimmed
@@ -26,8 +26,7 @@ class LoneSubscriber:
     def next_events(self) -> bytes | None:
         """None if there is nothing new."""
         deleted = self._table.spec.deleted
-        in_snapshot = any(cursor.scan_from is not None for cursor in self._cursors.values())
-        batch = None if deleted and in_snapshot else self._reader.read(self._cursors)
+        batch = None if deleted and in_snapshot(self._cursors) else self._reader.read(self._cursors)
         if batch is None:
             if deleted:
                 raise NotFound(f"The table {self._table.spec.name} was deleted")
