@@ -65,8 +65,13 @@ class RequestReader:
 
     def _hold_unfinished_request(self) -> None:
         self.received_bytes = self.received_bytes or len(self.url)  # It began behind another request.
-        if self._headers is None and self.received_bytes > limits.REQUEST_HEAD_BYTES:
-            raise _head_too_large()
+        if (headers := self._headers) is None:
+            if self.received_bytes > limits.REQUEST_HEAD_BYTES:
+                raise _head_too_large()
+        elif int(headers.get(b"content-length", b"").strip().lstrip(b"0") or 0) > limits.REQUEST_BODY_BYTES:
+            raise _body_too_large()
+        elif b"expect" in headers and not self._body:
+            self._on_expect()
         if self.received_bytes > _MAX_MESSAGE_BYTES:
             raise _body_too_large()
         self._arrivals.size_bytes += self.received_bytes - self._held_bytes
@@ -100,10 +105,6 @@ class RequestReader:
             sum(map(len, (self.url, *headers, *headers.values()))) > limits.REQUEST_HEAD_BYTES
         ):
             raise _head_too_large()
-        if len(length := headers.get(b"content-length", b"")) > 7 and int(length) > limits.REQUEST_BODY_BYTES:
-            raise _body_too_large()
-        if b"expect" in headers:
-            self._on_expect()
 
     def on_message_complete(self) -> None:
         assert self._headers is not None
