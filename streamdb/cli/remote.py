@@ -52,7 +52,7 @@ class Remote:
     def call(
         self, method: str, path: str, body: Any = None, patience_seconds: float = 600, **query: Any
     ) -> Any:
-        reply = Api(self.endpoint, self.key, patience_seconds).call(method, path, body, query)
+        reply = Api(self.endpoint, self.key, patience_seconds).call(method, path, body, parameters=query)
         return msgspec.json.decode(reply) if reply else None
 
 

@@ -22,6 +22,7 @@ from streamdb.gateway.reader import Arrivals, RequestReader
 from streamdb.model import limits
 from streamdb.model.errors import Refusal, RequestTimeout, UnknownOperation
 
+_GET_ITEM = b"DynamoDB_20120810.GetItem"
 _CLOSE = b"connection: close\r\n"
 # A request must gain this much in each stall timeout, so that a trickle counts as a stall.
 _MIN_PROGRESS_BYTES = 4 * limits.KB
@@ -103,6 +104,8 @@ class Connection(asyncio.Protocol):
             if self._answering or self._write_paused or len(self._requests) > 1:
                 self._read_paused = True
                 self._transport.pause_reading()
+            elif self._answer_at_once(self._requests[0]):
+                return
             self._wake()
 
     def eof_received(self) -> bool:
@@ -136,6 +139,21 @@ class Connection(asyncio.Protocol):
         if self._wake_up is not None:
             self._wake_up.set_result(None)
             self._wake_up = None
+
+    def _answer_at_once(self, request: Request) -> bool:
+        """A GetItem seldom waits, and waking the task is a tenth of its cost. If it must wait, start over."""
+        if request.headers.get(b"x-amz-target") != _GET_ITEM or not request.keep_alive or self._closing:
+            return False
+        answering = self._answer_on_wire(request, _GET_ITEM)
+        try:
+            answering.send(None).cancel()
+        except StopIteration as answered:
+            self._requests.clear()
+            self._answered_count += 1
+            self._transport.write(answered.value)
+            return True
+        answering.close()
+        return False
 
     async def _serve(self) -> None:
         transport, requests = self._transport, self._requests

@@ -85,7 +85,7 @@ class RequestReader:
         if b"upgrade" not in offer.headers or self.requests:
             raise Malformed("This server speaks HTTP/1.1 only") from None
         self._parser = httptools.HttpRequestParser(self)
-        self.feed(offer.head(without=frozenset({b"upgrade", b"expect"})) + b"\r\n" + rest)
+        self.feed(offer.head(without=frozenset({b"upgrade"})) + b"\r\n" + rest)
 
     # The parser's calls.
 

@@ -153,3 +153,18 @@ def test_a_client_that_does_not_read_is_disconnected_without_its_answers_piling_
             return all(each.raddr != address for each in process.net_connections())
 
         wait_until(disconnected)
+
+
+def test_a_read_that_meets_a_write_in_flight_is_answered(server, table):
+    def put(n):
+        return wire_request("PutItem", {"TableName": table, "Item": key("a") | {"n": {"N": str(n)}}})
+
+    with connect(server) as writer, connect(server) as reader:
+        writer.send(b"".join(map(put, range(300))))
+        seen = [-1]
+        while seen[-1] < 299:
+            reader.send(wire_request("GetItem", {"TableName": table, "Key": key("a")}))
+            status, reply = reader.reply()
+            assert status == 200
+            seen.append(int(reply["Item"]["n"]["N"]) if reply else -1)
+        assert seen == sorted(seen)

@@ -51,15 +51,9 @@ class Api:
         key = key or os.environ.get("STREAMDB_ADMIN_KEY")
         self._headers = {"Authorization": f"Bearer {key.strip()}"} if key else {}
 
-    def call(
-        self,
-        method: str,
-        path: str,
-        body: Any = None,
-        parameters: Mapping[str, Any] | None = None,
-        headers: Mapping[str, str] | None = None,
-    ) -> bytes:
-        response = self.open(method, path, body, parameters, headers)
+    def call(self, method: str, path: str, body: Any = None, **more: Mapping[str, Any]) -> bytes:
+        """Like `open`, and reads the whole reply."""
+        response = self.open(method, path, body, **more)
         try:
             return response.read()
         except (OSError, http.client.HTTPException) as error:
