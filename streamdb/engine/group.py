@@ -14,7 +14,7 @@ Invariants:
 4. After a fault, nothing more is committed. A sync that is retried can report success for pages that the
    kernel has already dropped.
 
-Waiting for the sync before applying would be simpler, but a write could then not build on the one before it,
+Deciding against durable state would be simpler, but a write could then not build on the one before it,
 and a hot key would get one write per sync.
 """
 

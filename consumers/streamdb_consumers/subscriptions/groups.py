@@ -29,10 +29,10 @@ _LEASE_LOST = "This member's lease has ended, or its group was rewound. Subscrib
 class Groups:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._groups: dict[Consumer, Group] = {}
+        self._groups: dict[Consumer, SubscriptionGroup] = {}
         catalog.on_change.append(self._forget_removed)
 
-    async def find(self, table: Table, name: str, start: str) -> "Group":
+    async def find(self, table: Table, name: str, start: str) -> "SubscriptionGroup":
         """`start` applies only if this creates the group."""
         is_new = name not in table.consumers
         if is_new:
@@ -42,7 +42,7 @@ class Groups:
             await self._catalog.change(table, replace(table.spec, groups=groups), cursors_for(table, start))
         consumer = table.consumers[name]
         if consumer not in self._groups:
-            self._groups[consumer] = Group(table, consumer, may_repeat=not is_new)
+            self._groups[consumer] = SubscriptionGroup(table, consumer, may_repeat=not is_new)
         return self._groups[consumer]
 
     def member(self, consumer: Consumer, member_id: str) -> "Member":
@@ -56,7 +56,7 @@ class Groups:
         self._groups = {consumer: group for consumer, group in self._groups.items() if not consumer.removed}
 
 
-class Group:
+class SubscriptionGroup:
     def __init__(self, table: Table, consumer: Consumer, may_repeat: bool) -> None:
         self.table = table
         self.consumer = consumer
@@ -127,7 +127,9 @@ class _Sent:
 
 
 class Member:
-    def __init__(self, group: Group, writer: EventWriter, prefetch: int, lease_seconds: float) -> None:
+    def __init__(
+        self, group: SubscriptionGroup, writer: EventWriter, prefetch: int, lease_seconds: float
+    ) -> None:
         self.id = secrets.token_hex(12)
         self.connected = True
         self.lease_end = time.monotonic() + lease_seconds
