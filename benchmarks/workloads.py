@@ -25,7 +25,7 @@ def key(customer: int | str, order: int) -> dict[str, Any]:
 
 
 def item(customer: int | str, order: int, revision: str = STAMP) -> dict[str, Any]:
-    """About 1 KB, in 15 attributes of nine types."""
+    """About 1 KB, in 15 attributes of mixed types."""
     address = {
         "street": {"S": text(24)},
         "city": {"S": text(10)},

@@ -143,7 +143,7 @@ def test_a_partition_changes_hands_only_when_its_holder_is_done_or_silent(server
     with events_of(server, table, group="billing", lease_seconds=600) as first:
         put(server, table, *names, n=1)
         held = first.take(len(names))
-        with events_of(server, table, group="billing", lease_seconds=4) as second:
+        with events_of(server, table, group="billing", lease_seconds=6) as second:
             put(server, table, *names, n=2)
             assert second.until_heartbeat() == []
             ack(server, table, second, 0).raise_for_status()

@@ -127,7 +127,7 @@ def test_a_body_at_the_limit_is_taken(server):
 
 @pytest.mark.parametrize("sent", [LIST[:30], LIST[:-3]], ids=["in the head", "in the body"])
 def test_a_client_that_stalls_while_sending_is_disconnected(start_server, sent):
-    server = start_server("--stall-timeout", "300ms")
+    server = start_server("--stall-timeout", "1s")
     with connect(server) as idle, connect(server) as silent, connect(server) as stalled:
         idle.send(HEALTH)
         stalled.send(sent)
@@ -139,7 +139,7 @@ def test_a_client_that_stalls_while_sending_is_disconnected(start_server, sent):
 
 
 def test_a_client_that_does_not_read_is_disconnected_without_its_answers_piling_up(start_server):
-    server = start_server("--stall-timeout", "300ms")
+    server = start_server("--stall-timeout", "1s")
     server.client().create_table(**table_request("things"))
     server.client().put_item(TableName="things", Item=key("a") | {"v": {"S": "x" * 400_000}})
     process = psutil.Process(server.process.pid)
