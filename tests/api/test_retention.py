@@ -117,6 +117,10 @@ def test_disk_space_comes_back(start_server):
                 sizes.append(path.stat().st_size)
         return sum(sizes) / 2**20
 
+    def stream_is_empty():
+        with suppress(streams.exceptions.TrimmedDataAccessException):
+            return all_records(streams, arn) == []
+
     server = start_server()
     server.client().create_table(**table_request("things"))
     for n in range(100):
@@ -128,6 +132,6 @@ def test_disk_space_comes_back(start_server):
     assert used_mb() > 50
 
     server = start_server("--stream-retention", "1s")
-    wait_until(lambda: used_mb() < 5)
-    assert all_records(server.client("dynamodbstreams"), stream_arn(server.client(), "things")) == []
+    streams, arn = server.client("dynamodbstreams"), stream_arn(server.client(), "things")
+    wait_until(lambda: used_mb() < 5 and stream_is_empty())
     assert server.client().get_item(TableName="things", Key=key("k"))["Item"]["v"]["S"] == noise
