@@ -23,6 +23,14 @@ def keys_in(records):
     return "".join(record["dynamodb"]["Keys"]["pk"]["S"] for record in records)
 
 
+def at_timestamp(server, streams, arn, seconds):
+    """Older SDKs lack this type of iterator."""
+    shard = {"StreamArn": arn, "ShardId": shards_of(streams, arn)[0]["ShardId"]}
+    return server.post(
+        "GetShardIterator", shard | {"ShardIteratorType": "AT_TIMESTAMP", "Timestamp": seconds}
+    ).json()
+
+
 def put_each(dynamodb, table, names):
     for name in names:
         dynamodb.put_item(TableName=table, Item=key(name))
@@ -82,7 +90,7 @@ def test_a_write_that_changes_nothing_has_no_record(dynamodb, streams, table):
     assert keys_in(all_records(streams, stream_arn(dynamodb, table))) == "a"
 
 
-def test_iterator_types(dynamodb, streams, table):
+def test_iterator_types(server, dynamodb, streams, table):
     arn = stream_arn(dynamodb, table)
     put_each(dynamodb, table, "abc")
     second = all_records(streams, arn)[1]["dynamodb"]["SequenceNumber"]
@@ -96,8 +104,8 @@ def test_iterator_types(dynamodb, streams, table):
     put_each(dynamodb, table, "d")
     for expected, token in [*tokens.items()] * 2:
         assert keys_in(read_from(streams, token)) == expected
-    long_ago = datetime(2001, 1, 1, tzinfo=UTC)
-    assert keys_in(read_from(streams, iterator(streams, arn, "AT_TIMESTAMP", Timestamp=long_ago))) == "abcd"
+    assert keys_in(read_from(streams, at_timestamp(server, streams, arn, 1e9)["ShardIterator"])) == "abcd"
+    assert "future" in at_timestamp(server, streams, arn, 1e10)["message"]
 
 
 def test_a_page_ends_at_its_limit_or_at_1_mb(dynamodb, streams, table):
@@ -188,7 +196,6 @@ def test_bad_requests(dynamodb, streams, table):
         lambda: iterator(streams, arn, "LATEST", SequenceNumber="1" + "0" * 26),
         lambda: iterator(streams, arn, "AT_SEQUENCE_NUMBER", SequenceNumber=f"1{5:020}000000"),
         lambda: iterator(streams, arn, "AT_SEQUENCE_NUMBER", SequenceNumber=f"1{0:020}000001"),
-        lambda: iterator(streams, arn, "AT_TIMESTAMP", Timestamp=datetime.now(UTC) + timedelta(hours=1)),
         lambda: streams.get_records(ShardIterator="junk é"),
         lambda: streams.get_records(ShardIterator=token[:-8]),
         lambda: streams.get_records(ShardIterator=token, Limit=1001),

@@ -63,13 +63,13 @@ class ItemCache:
                 self._fills[cache_key] = fill
         try:
             reply = self._read(request)
-            return reply
         finally:
             with self._lock:
                 if self._fills.get(cache_key) is fill:
                     self._drop(cache_key)
                     if reply is not None:
                         self._keep(cache_key, reply, len(reply) + len(str(key)) + _ENTRY_OVERHEAD_BYTES)
+        return reply
 
     def _read(self, request: dict[str, Any]) -> bytes:
         try:
