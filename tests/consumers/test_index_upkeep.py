@@ -227,24 +227,15 @@ async def test_a_worker_stages_nothing_behind_its_tables_deletion(tmp_path):
         assert [*node.folder.store.values_under(b"i"), *node.folder.store.values_under(b"k")] == []
 
 
-async def test_a_worker_stays_awake_when_a_spent_partition_is_dropped(tmp_path):
-    async with running_node(tmp_path, applies_first=True) as node:
-        await node.create_table(indexes=[BY_COLOUR], view_type=None)
-        await node.put_many([coloured(n) for n in range(400)])
-        await node.split()
-        await node.clock.advance(HOUR)
-        table, release = await node.catalog.table("things"), node.journal.hold()
-        writes = [asyncio.ensure_future(node.put("holder"))]
-        await let_others_run()
-        writes += [
-            asyncio.ensure_future(each)
-            for each in (node.put_many([coloured("last")]), node.clock.advance(24 * HOUR))
-        ]
-        await let_others_run()
-        release.set_result(None)
-        await asyncio.gather(*writes)
-        await assert_index_equals_table(node)
-        assert len(table.partitions) == 2
+async def test_a_worker_stays_awake_when_a_spent_partition_is_dropped(node):
+    await node.create_table(indexes=[BY_COLOUR], view_type=None)
+    await node.put_many([coloured(n) for n in range(400)])
+    await node.split()
+    await node.wait()
+    await node.clock.advance(HOUR)
+    await asyncio.gather(node.clock.advance(24 * HOUR), node.put_many([coloured("last")]))  # In one commit.
+    await assert_index_equals_table(node)
+    assert len((await node.catalog.table("things")).partitions) == 2
 
 
 async def test_index_delay_counts_from_each_change(tmp_path):

@@ -135,15 +135,12 @@ async def test_after_a_failed_sync_nothing_is_written_or_shown(tmp_path):
     assert results == [Fault] * 4
 
 
-async def test_a_batch_does_not_call_items_missing_because_their_table_is_going(node):
-    await node.create_table()
-    await node.put("b")
-    release = node.journal.hold()
-    tasks = await start(node.put("a"))
-    tasks += await start(
-        node.call("BatchGetItem", RequestItems={"things": {"Keys": [key("a"), key("b")]}}),
-        node.call("DeleteTable", TableName="things"),
-    )
-    release.set_result(None)
-    batch = (await outcomes(tasks))[1]
+async def test_a_batch_does_not_call_items_missing_because_their_table_is_going(tmp_path):
+    async with running_node(tmp_path) as node:
+        await node.create_table()
+        await node.put("b")
+        in_flight = asyncio.ensure_future(node.put("a"))
+        await asyncio.sleep(0)
+        reading = node.call("BatchGetItem", RequestItems={"things": {"Keys": [key("a"), key("b")]}})
+        batch, *_ = await outcomes([reading, node.call("DeleteTable", TableName="things"), in_flight])
     assert batch is TableNotFound or key("b") | {"v": {"S": "v"}} in batch["Responses"]["things"]

@@ -50,10 +50,10 @@ class Feed:
 
     def start(self, listener: Listener) -> None:
         """Returns once connected, so that no later write is missed. A first failure is raised."""
-        session = self._session(listener)
-        next(session)
+        connection = self._connect(listener)
+        next(connection)
         threading.Thread(
-            target=self._run, args=(listener, session), name="streamdb-feed", daemon=True
+            target=self._run, args=(listener, connection), name="streamdb-feed", daemon=True
         ).start()
 
     def stop(self) -> None:
@@ -65,11 +65,11 @@ class Feed:
             with suppress(OSError):
                 connected.shutdown(socket.SHUT_RDWR)
 
-    def _run(self, listener: Listener, session: Iterator[None]) -> None:
+    def _run(self, listener: Listener, connection: Iterator[None]) -> None:
         backoff_seconds = _FIRST_BACKOFF_SECONDS
         while True:
             try:
-                for _ in session:
+                for _ in connection:
                     backoff_seconds = _FIRST_BACKOFF_SECONDS
             except StreamdbError as error:
                 if self._stopped.is_set() or not listener.disconnected(error):
@@ -79,9 +79,9 @@ class Feed:
             if self._stopped.wait(backoff_seconds):
                 return
             backoff_seconds = min(2 * backoff_seconds, _MAX_BACKOFF_SECONDS)
-            session = self._session(listener)
+            connection = self._connect(listener)
 
-    def _session(self, listener: Listener) -> Iterator[None]:
+    def _connect(self, listener: Listener) -> Iterator[None]:
         """One connection. It pauses after each greeting or heartbeat, and ends with a StreamdbError."""
         resumed = self._last_event_id if self._resumes else None
         headers = {"Last-Event-ID": resumed.decode()} if resumed else None
