@@ -80,7 +80,7 @@ class Expiry(Handler):
             old, new = (_due_micros(json, self._attribute) for json in (change.old_json, change.new_json))
             if old == new:
                 continue
-            item_key = self.table.keys.key_in(decode_item(change.key_json))
+            item_key = self.table.stored_key_of(change)
             if old is not None:
                 commit.values[keys.expiry_key(self._id, old, item_key)] = None
             if new is not None:

@@ -13,7 +13,7 @@ from streamdb.engine.partition import Partition
 from streamdb.engine.table import Table
 from streamdb.model import limits
 from streamdb.model.errors import Trimmed
-from streamdb.model.values import decode_item, encode_item, pick_attributes
+from streamdb.model.values import encode_item, pick_attributes
 from streamdb.storage import keys, records
 from streamdb.storage.records import Change, Cursor
 
@@ -37,12 +37,13 @@ class Batch(Struct, frozen=True):
         """For a reader that stops in the middle of the batch."""
         if self.is_snapshot:
             return Cursor(
-                self.positions[index], keys.just_after(_stored_key(self.table, self.changes[index]))
+                self.positions[index], keys.just_after(self.table.stored_key_of(self.changes[index]))
             )
         return Cursor(self.positions[index], self.scan_from)
 
 
 class _Chunk(Struct, frozen=True):
+    partition: int
     start: bytes
     position: int
     rows: list[records.ItemRecord]
@@ -60,7 +61,7 @@ class Reader:
         self._table = table
         self.may_repeat = may_repeat
         self._last_partition = -1
-        self._chunks: dict[int, _Chunk] = {}
+        self._chunk: _Chunk | None = None
 
     def read(
         self, cursors: Cursors, max_count: int = limits.SLICE_ROWS, before_micros: int | None = None
@@ -70,7 +71,8 @@ class Reader:
         Once the snapshot is over, `before_micros` holds newer changes back.
         """
         scanning = min((n for n, cursor in cursors.items() if cursor.scan_from is not None), default=None)
-        self._chunks = {n: chunk for n, chunk in self._chunks.items() if n == scanning}
+        if self._chunk is not None and self._chunk.partition != scanning:
+            self._chunk = None
         for number in sorted(cursors, key=lambda n: (n <= self._last_partition, n)):
             cursor, count = cursors[number], max_count
             if before_micros is not None and scanning is None:
@@ -95,11 +97,12 @@ class Reader:
             raise _gap()
         through = partition.head.durable.position if max_count else cursor.position
         if scan and cursor.scan_from is not None and partition.spec.closed_at is None:
-            chunk = self._chunks.get(number)
+            chunk = self._chunk
             if chunk is None or chunk.start != cursor.scan_from or chunk.position < cursor.position:
-                chunk = self._chunks[number] = self._read_chunk(partition, cursor.scan_from, max_count)
+                chunk = self._chunk = self._read_chunk(partition, cursor.scan_from, max_count)
             if chunk.position == cursor.position <= through:
-                return self._snapshot_batch(number, self._chunks.pop(number))
+                self._chunk = None
+                return self._snapshot_batch(number, chunk)
             through = min(through, chunk.position)
         return self._tail_batch(partition, cursor, through, max_count) if cursor.position < through else None
 
@@ -107,7 +110,13 @@ class Reader:
         """Its position may not be durable yet, but the tail gets there only once it is."""
         end = self._table.range_of(partition.spec)[1]
         rows, last_key = partition.group.store.read(start, end, max_count, limits.SLICE_BYTES)
-        return _Chunk(start, partition.applied_position(), rows, last_key and keys.just_after(last_key))
+        return _Chunk(
+            partition.number,
+            start,
+            partition.applied_position(),
+            rows,
+            last_key and keys.just_after(last_key),
+        )
 
     def _snapshot_batch(self, number: int, chunk: _Chunk) -> Batch:
         changes = []
@@ -126,7 +135,7 @@ class Reader:
             shown = [
                 index
                 for index, change in enumerate(changes)
-                if _stored_key(self._table, change) < cursor.scan_from
+                if self._table.stored_key_of(change) < cursor.scan_from
                 or (self.may_repeat and not change.new_json)
             ]
             changes, positions = [changes[i] for i in shown], [positions[i] for i in shown]
@@ -144,10 +153,6 @@ class Reader:
             scan_from = max(start, cursor.scan_from or b"") if unscanned else None
             successors[child.number] = Cursor(cursor.position, scan_from)
         return Batch(self._table, number, [], [], False, successors)
-
-
-def _stored_key(table: Table, change: Change) -> bytes:
-    return table.keys.key_in(decode_item(change.key_json))
 
 
 def _gap() -> Trimmed:

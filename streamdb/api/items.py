@@ -166,12 +166,11 @@ def _check_condition(request: _Writing, expressions: Expressions, old: Item | No
 
 
 def _reply(request: _Writing, table: Table, outcome: Outcome, updated_parts: Item | None = None) -> bytes:
-    reply = b"{}"
+    old, new = outcome
+    reply, wanted = b"{}", request.return_values
     if updated_parts:
         reply = b'{"Attributes":%b}' % encode_item(updated_parts)
-    elif request.return_values in ("ALL_OLD", "ALL_NEW") and (
-        record := outcome[request.return_values == "ALL_NEW"]
-    ):
+    elif record := old if wanted == "ALL_OLD" else new if wanted == "ALL_NEW" else None:
         reply = b'{"Attributes":%b}' % item_json(record)
     if request.return_consumed_capacity in REPORTED:
         return Consumption(table, request.return_consumed_capacity).write(outcome).added_to(reply)

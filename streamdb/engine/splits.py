@@ -20,7 +20,6 @@ from streamdb.engine.table import Table
 from streamdb.model import limits
 from streamdb.model.errors import Damaged, LimitExceeded, Refusal
 from streamdb.model.tables import PartitionSpec
-from streamdb.model.values import decode_item
 from streamdb.storage import keys
 from streamdb.storage.records import Head, item_size
 
@@ -97,7 +96,7 @@ class Splitter:
         recent = range(max(before.position, head.deleted_position) + 1, head.position + 1)
         write_samples = round(_SAMPLES * writes / (writes + reads)) if recent else 0
         changes = map(partition.change_at, random.choices(recent, k=write_samples))
-        sampled = [table.keys.key_in(decode_item(change.key_json)) for change in changes]
+        sampled = list(map(table.stored_key_of, changes))
         if partition.sampled_reads:
             sampled += random.choices(partition.sampled_reads, k=_SAMPLES - write_samples)
         return list(map(keys.hash_of, sampled))

@@ -12,11 +12,12 @@ from streamdb.engine.group import Commit, Group
 from streamdb.engine.indexes import Index
 from streamdb.engine.partition import Partition
 from streamdb.engine.writes import Delete, Guard, Image, Put, Write
+from streamdb.model.changes import Cause
 from streamdb.model.errors import Invalid, Refusal, Throttled
 from streamdb.model.tables import MICROS_PER_SECOND, PartitionSpec, TableSpec
-from streamdb.model.values import Item
+from streamdb.model.values import Item, decode_item
 from streamdb.storage import keys
-from streamdb.storage.records import Cursor, ItemRecord
+from streamdb.storage.records import Change, Cursor, ItemRecord
 
 Outcome = tuple[ItemRecord | None, ItemRecord | None]
 """An item before and after a write."""
@@ -71,6 +72,9 @@ class Table:
 
     def range_of(self, partition: PartitionSpec) -> keys.Range:
         return self.keys.hash_range(partition.first_hash, partition.last_hash + 1)
+
+    def stored_key_of(self, change: Change) -> bytes:
+        return self.keys.key_in(decode_item(change.key_json))
 
     def partition_of(self, stored_key: bytes) -> Partition:
         return self.open_partitions[bisect_right(self._boundaries, stored_key)]
@@ -150,10 +154,11 @@ class Table:
         for index in self.indexes.values():
             index.check_keys(attributes)
 
-    def admit(self, partition: Partition) -> Commit:
+    def admit(self, partition: Partition, cause: Cause) -> Commit:
         """The commit to stage a change in, or a refusal."""
         position = partition.head.staged.position
-        if position >= partition.lag_checked_until:
+        # Only clients are held back for an index. One stuck consumer must not stop another.
+        if position >= partition.lag_checked_until and cause == "user":
             slowest = position
             for name, index in self.indexes.items():
                 left = unread(index.consumer.checkpoint.staged.cursors, self.partitions)
@@ -176,7 +181,7 @@ class Table:
             raise
         new = old
         if changed:
-            depends_on = self.admit(partition)
+            depends_on = self.admit(partition, write.cause)
             new = partition.stage(depends_on, write, old, image, self.clock.now_micros())
         if depends_on is not None:
             await depends_on.durable()
@@ -196,8 +201,7 @@ def stage_all(
         depends_on.add(read_from)
         changed, image = write.decide(old)
         if changed and partition not in commits:
-            # Only clients are held back for an index. One stuck consumer must not stop another.
-            commits[partition] = table.admit(partition) if write.cause == "user" else partition.group.admit()
+            commits[partition] = table.admit(partition, write.cause)
         decisions.append((partition, write, old, changed, image))
     outcomes = [
         (old, partition.stage(commits[partition], write, old, image, now_micros) if changed else old)

@@ -155,12 +155,15 @@ class KeySpace:
         encoded = b""
         for attribute in self._partition_attributes:
             encoded += encode_value(attribute, item[attribute.name][attribute.type], True)
-        encoded = self._prefix + xxh3_64_digest(encoded) + encoded
+        encoded = self._collection(encoded)
         for attribute in self._sort_attributes:
             encoded += encode_value(attribute, item[attribute.name][attribute.type], False)
         for attribute in self._ties:
             encoded += encode_value(attribute, item[attribute.name][attribute.type], True)
         return encoded
+
+    def _collection(self, partition_key: bytes) -> bytes:
+        return self._prefix + xxh3_64_digest(partition_key) + partition_key
 
     def hash_range(self, hash_start: int, hash_end: int) -> Range:
         end = self.everything[1] if hash_end == HASH_SPACE else self._prefix + hash_end.to_bytes(8)
@@ -171,7 +174,7 @@ class KeySpace:
         fixed = b""
         for attribute, content in zip(self._partition_attributes, equal, strict=False):
             fixed += encode_value(attribute, content, True)
-        fixed = self._prefix + xxh3_64_digest(fixed) + fixed
+        fixed = self._collection(fixed)
         sort_values = equal[len(self._partition_attributes) :]
         for attribute, content in zip(self._sort_attributes, sort_values, strict=False):
             fixed += encode_value(attribute, content, False)

@@ -21,14 +21,17 @@ class Inbox:
     def __init__(self, endpoint: str, table: str, key: str | None, parameters: Mapping[str, Any]) -> None:
         self.closed = False
         self._endpoint, self._table, self._key, self._parameters = endpoint, table, key, dict(parameters)
-        self._membership: Membership | None = None
         self._memberships: list[Membership] = []
-        """With earlier ones that are still held for a change in hand."""
+        """The last is the current one. An earlier one may still be held for a change in hand."""
         self._deliveries: deque[Delivery | StreamdbError] = deque()
         self._changed = threading.Condition()
         self._wake_event_loop: Callable[[], object] | None = None
         self._feed = Feed(endpoint, key, table, self._parameters, resumes="group" not in parameters)
         self._feed.start(self)
+
+    @property
+    def _membership(self) -> Membership | None:
+        return self._memberships[-1] if self._memberships else None
 
     # The feed's side.
 
@@ -38,10 +41,10 @@ class Inbox:
             path = table_path(self._table, "consumers", self._parameters["group"], "ack")
             terms = (self._parameters["prefetch"], self._parameters["lease_seconds"])
             api = Api(self._endpoint, self._key)
-            self._membership = Membership(api, path, greeting["member"], *terms, self._feed.hang_up)
-            self._memberships = [*(each for each in self._memberships if each.is_active), self._membership]
+            joined = Membership(api, path, greeting["member"], *terms, self._feed.hang_up)
+            self._memberships = [*(each for each in self._memberships if each.is_active), joined]
             if self.closed:
-                self._membership.leave()
+                joined.leave()
 
     def received(self, events: list[Event]) -> None:
         with self._changed:
