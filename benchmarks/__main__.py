@@ -1,12 +1,13 @@
 import argparse
 
-from benchmarks import items, pipeline, rest, scale, shapes, streams
+from benchmarks import items, pipeline, rest, scale, shapes, streams, triggers
 from benchmarks.servers import PEERS, require
 
 SUITES = {
     "items": items,
     "streams": streams,
     "pipeline": pipeline,
+    "triggers": triggers,
     "shapes": shapes,
     "rest": rest,
     "scale": scale,

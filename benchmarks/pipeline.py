@@ -1,17 +1,14 @@
 """The change pipeline: subscribers, indexes, expiry and idle cost. Each is set against the same server."""
 
 import json
-import statistics
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import islice
 
-import boto3
-
 from benchmarks import report, workloads, wrk
 from benchmarks.items import CONNECTIONS
-from benchmarks.servers import Server, running, target_of
+from benchmarks.servers import HEADERS, Server, running, target_of
 from benchmarks.workloads import TABLE
 from streamdb_consumers import ItemCache, subscribe
 from streamdb_consumers.client.api import Api
@@ -27,18 +24,13 @@ def run(_peers: list[str], seconds: int) -> None:
     report.table("The change pipeline", ["", "measured", "against"], rows)
 
 
-def _percentiles(seconds: list[float]) -> str:
-    cuts = statistics.quantiles(seconds, n=100)
-    return f"{cuts[49] * 1000:.2f} / {cuts[98] * 1000:.2f}"
-
-
-def _write_steadily(url: str, count: int) -> list[float]:
+def write_steadily(url: str, count: int, per_second: int) -> list[float]:
     """Each item carries the time at which it was sent. Returns each write's own latency."""
-    api, headers, latencies = Api(url), {"X-Amz-Target": target_of("PutItem")}, []
+    api, headers, latencies = Api(url), HEADERS | {"X-Amz-Target": target_of("PutItem")}, []
     items = [workloads.item(customer, 0) for customer in range(100)]
     started = time.time()
     for n in range(count):
-        time.sleep(max(0, started + n / _WRITES_PER_SECOND - time.time()))
+        time.sleep(max(0, started + n / per_second - time.time()))
         sent = time.time()
         item = items[n % len(items)] | {"revision": {"S": repr(sent)}}
         api.call("POST", "/", {"TableName": TABLE, "Item": item}, headers=headers)
@@ -52,10 +44,10 @@ def _delivery(server: Server, seconds: int) -> list[list[str]]:
     with ProcessPoolExecutor(1) as writer:
         writer.submit(time.time).result()
         with subscribe(server.url, TABLE, group="bench") as changes:
-            writes = writer.submit(_write_steadily, server.url, count)
+            writes = writer.submit(write_steadily, server.url, count, _WRITES_PER_SECOND)
             delays = [time.time() - float(change.new["revision"]) for change in islice(changes, count)]
     label = f"Write to subscriber at {_WRITES_PER_SECOND:,} writes/s, p50 / p99 ms"
-    return [[label, _percentiles(delays), f"the write itself: {_percentiles(writes.result())}"]]
+    return [[label, report.percentiles(delays), f"the write itself: {report.percentiles(writes.result())}"]]
 
 
 def _backlog(server: Server, _seconds: int) -> list[list[str]]:
@@ -68,13 +60,7 @@ def _backlog(server: Server, _seconds: int) -> list[list[str]]:
         assert sum(1 for _ in islice(changes, count)) == count
     ours = count / (time.perf_counter() - started)
 
-    streams = boto3.client(
-        "dynamodbstreams",
-        "us-east-1",
-        endpoint_url=server.url,
-        aws_access_key_id="a",
-        aws_secret_access_key="b",
-    )
+    streams = server.client("dynamodbstreams")
     shard = streams.describe_stream(StreamArn=arn)["StreamDescription"]["Shards"][0]["ShardId"]
     token = streams.get_shard_iterator(StreamArn=arn, ShardId=shard, ShardIteratorType="TRIM_HORIZON")
     page, read, started = {"NextShardIterator": token["ShardIterator"]}, 0, time.perf_counter()
@@ -134,7 +120,7 @@ def _indexes(server: Server, seconds: int) -> list[list[str]]:
             report.rate(indexed),
             f"{indexed.per_second / plain.per_second:.0%} of the rate without",
         ],
-        ["Index lag at half that load, p50 / p99 ms", _percentiles(lags), ""],
+        ["Index lag at half that load, p50 / p99 ms", report.percentiles(lags), ""],
     ]
 
 

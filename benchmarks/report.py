@@ -1,5 +1,6 @@
 """Results as Markdown tables, ready for docs/performance.md."""
 
+import statistics
 from collections.abc import Iterable, Sequence
 
 from benchmarks.wrk import Result
@@ -20,3 +21,8 @@ def latencies(result: Result) -> str:
 
 def ratio(ours: float, theirs: float) -> str:
     return f"{ours / theirs:.1f}x" if theirs else "n/a"
+
+
+def percentiles(seconds: list[float]) -> str:
+    cuts = statistics.quantiles(seconds, n=100)
+    return f"{cuts[49] * 1000:.2f} / {cuts[98] * 1000:.2f}"

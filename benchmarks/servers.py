@@ -10,11 +10,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import boto3
 import psutil
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamdb"
@@ -61,13 +62,17 @@ class Server:
             raise RuntimeError(f"{self.name} answered {operation} with {response.status}: {body[:300]!r}")
         return json.loads(body)
 
+    def client(self, service: str) -> Any:
+        key = {"aws_access_key_id": "bench", "aws_secret_access_key": "bench"}
+        return boto3.client(service, "us-east-1", endpoint_url=self.url, **key)
+
     def memory_mb(self) -> float:
-        return sum(process.memory_info().rss for process in self._processes()) / 2**20
+        return sum(process.memory_info().rss for process in self.processes()) / 2**20
 
     def cpu_seconds(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in self._processes())
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes())
 
-    def _processes(self) -> list[psutil.Process]:
+    def processes(self) -> list[psutil.Process]:
         root = psutil.Process(self.process.pid)
         return [root, *root.children(recursive=True)]
 
@@ -84,13 +89,15 @@ def running(name: str, *options: str) -> Iterator[Server]:
         process = subprocess.Popen(
             [*command, *options], cwd=folder, env=os.environ | environment, stdout=subprocess.DEVNULL
         )
+        server = Server(name, port, process, Path(folder))
         try:
-            server = Server(name, port, process, Path(folder))
             _wait_until_serving(server)
             server.start_seconds = time.perf_counter() - started
             yield server
         finally:
-            process.kill()
+            for each in reversed(server.processes()):
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
             process.wait()
 
 
@@ -108,7 +115,9 @@ def _wait_until_serving(server: Server) -> None:
 def _command(name: str, port: str) -> tuple[list[str], dict[str, str]]:
     match name:
         case "streamdb":
-            return [sys.executable, "-m", "streamdb", "serve", "--port", port], {}
+            return [sys.executable, "-m", "streamdb", "serve", "--port", port], {
+                "STREAMDB_ADMIN_KEY": "bench:bench"
+            }
         case "dynoxide":
             return [_installed(name), "--host", "127.0.0.1", "--port", port, "--log", "quiet"], {}
         case "dynalite":

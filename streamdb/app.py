@@ -25,18 +25,26 @@ from streamdb.engine.table import IndexPolicy
 from streamdb.engine.trimming import LogPolicy, Trimmer
 from streamdb.gateway.access import Access
 from streamdb.gateway.connection import Connection, Gateway
-from streamdb.gateway.credentials import AccessKey, ensure_admin_key
+from streamdb.gateway.credentials import AccessKey, HandlerKeys, ensure_admin_key
 from streamdb.gateway.endpoint import Endpoint
 from streamdb.gateway.rest import create_app
 from streamdb.model.errors import Fault
 from streamdb.settings import Settings
-from streamdb.storage.folder import open_folder
-from streamdb.storage.store import Store
+from streamdb.storage.folder import DataFolder, open_folder
 from streamdb_consumers.control import control_routes
+from streamdb_consumers.dead_letters import DeadLetters
 from streamdb_consumers.expiry import Expiry
+from streamdb_consumers.functions.pools import Host
+from streamdb_consumers.functions.processes import Surroundings
+from streamdb_consumers.functions.queue import EventQueue
+from streamdb_consumers.functions.registry import Functions
 from streamdb_consumers.indexes import IndexWriter
+from streamdb_consumers.lambda_api import lambda_routes
 from streamdb_consumers.runtime import Runtime
 from streamdb_consumers.subscriptions import subscription_routes
+from streamdb_consumers.triggers.letter_routes import dead_letter_routes
+from streamdb_consumers.triggers.registry import Triggers
+from streamdb_consumers.triggers.routes import trigger_routes
 
 _DRAIN_SECONDS = 10
 
@@ -51,12 +59,14 @@ async def serve(
     ):
         address, port = listener.getsockname()[:2]
         authentication_required = settings.auth == "required" or not ipaddress.ip_address(address).is_loopback
-        access = Access(admin_key or ensure_admin_key(folder.path), authentication_required)
+        handler_keys = HandlerKeys()
+        access = Access(admin_key or ensure_admin_key(folder.path), handler_keys, authentication_required)
         endpoint = Endpoint.of(address, port, settings.region)
         endpoint.save(folder.path)
 
         with closing(LocalJournal(folder, settings.min_free_disk)) as journal:
-            async with run_engine(folder.store, journal, Clock(), settings) as node:
+            surroundings = Surroundings(endpoint, handler_keys)
+            async with run_engine(folder, journal, Clock(), settings, surroundings) as node:
                 server = _http_server(node, Gateway(node.service, access, settings.stall_timeout))
                 node.failed.add_done_callback(lambda _: setattr(server, "should_exit", True))
                 # After draining, uvicorn raises the signal again for the handler that it replaced.
@@ -71,14 +81,18 @@ async def serve(
 class Node:
     service: Service
     runtime: Runtime
+    triggers: Triggers
+    queue: EventQueue
     failed: asyncio.Future[Any]
     """Done once a fault has stopped the node."""
 
 
 @asynccontextmanager
-async def run_engine(store: Store, journal: Journal, clock: Clock, settings: Settings) -> AsyncIterator[Node]:
+async def run_engine(
+    folder: DataFolder, journal: Journal, clock: Clock, settings: Settings, surroundings: Surroundings
+) -> AsyncIterator[Node]:
     """Leaving raises the fault that stopped the node, if one did."""
-    group = Group(store, journal)
+    group = Group(folder.store, journal)
     catalog = _catalog(group, clock, settings)
     reclaimer = Reclaimer(group)
     log_policy = LogPolicy(settings.stream_retention, settings.shard_lifetime, settings.consumer_log_budget)
@@ -86,18 +100,23 @@ async def run_engine(store: Store, journal: Journal, clock: Clock, settings: Set
     splitter = Splitter(
         catalog, SplitPolicy(settings.split_size, settings.split_heat, settings.split_heat_period)
     )
-    runtime = Runtime(catalog, {"index": IndexWriter, "ttl": Expiry})
-    tasks = [
-        asyncio.create_task(part.run(), name=type(part).__name__) for part in (trimmer, splitter, runtime)
-    ]
+    service, dead_letters = Service(catalog, settings.region), DeadLetters(group)
+    functions = Functions(
+        service, Host(surroundings, settings.max_handlers), folder.path.absolute() / "functions"
+    )
+    triggers, queue = Triggers(service, functions, dead_letters), EventQueue(catalog, functions, dead_letters)
+    runtime = Runtime(catalog, {"index": IndexWriter, "ttl": Expiry, "trigger": triggers.new_worker})
+    parts = (trimmer, splitter, runtime, queue)
+    tasks = [asyncio.create_task(part.run(), name=type(part).__name__) for part in parts]
     never_ending: list[asyncio.Future[Any]] = [group.failed, *tasks]
     failed = asyncio.create_task(asyncio.wait(never_ending, return_when=asyncio.FIRST_COMPLETED))
     try:
-        yield Node(Service(catalog, settings.region), runtime, failed)
+        yield Node(service, runtime, triggers, queue, failed)
     finally:
         for task in tasks:
             task.cancel()
         outcomes = await asyncio.gather(*tasks, failed, return_exceptions=True)
+        functions.close()
         await group.drain()
         with closing(reclaimer):
             if group.failed.done():
@@ -105,7 +124,7 @@ async def run_engine(store: Store, journal: Journal, clock: Clock, settings: Set
             for outcome in outcomes:
                 if isinstance(outcome, Exception):
                     raise outcome
-            store.flush()  # So that the next start has no log to replay.
+            folder.store.flush()  # So that the next start has no log to replay.
 
 
 def _catalog(group: Group, clock: Clock, settings: Settings) -> Catalog:
@@ -134,9 +153,15 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _http_server(node: Node, gateway: Gateway) -> uvicorn.Server:
-    routers = (control_routes(node.runtime), subscription_routes(node.service.catalog))
+    routers = (
+        control_routes(node.runtime),
+        subscription_routes(node.service),
+        trigger_routes(node.triggers),
+        dead_letter_routes(node.triggers),
+        *lambda_routes(node.triggers, node.queue),
+    )
     config = uvicorn.Config(
-        create_app(node.service, routers),
+        create_app(node.service, gateway.access, routers),
         http=cast(Any, partial(Connection, gateway)),
         interface="asgi3",
         ws="none",
@@ -150,7 +175,18 @@ def _http_server(node: Node, gateway: Gateway) -> uvicorn.Server:
         callback_notify=gateway.refresh_date,
         timeout_notify=0,
     )
-    return uvicorn.Server(config)
+    return _Server(config, node.triggers)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, triggers: Triggers) -> None:
+        super().__init__(config)
+        self._triggers = triggers
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Handlers that are at work still need the gateway."""
+        await self._triggers.stop(_DRAIN_SECONDS)
+        await super().shutdown(sockets)
 
 
 def _tune_interpreter() -> None:

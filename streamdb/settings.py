@@ -45,3 +45,4 @@ class Settings(BaseModel):
     split_size: Annotated[Bytes, _at_least(1024, "1KB")] = _written("10GB")
     split_heat: int = Field(1000, ge=1)
     split_heat_period: Annotated[Seconds, _at_least(0.1, "100ms")] = _written("5m")
+    max_handlers: int = Field(64, ge=1)

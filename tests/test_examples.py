@@ -1,8 +1,11 @@
+import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.support.server import clean_environment
+from tests.support.tools import require
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -27,3 +30,23 @@ def test_running_total(server):
         "MODIFY order-1: total 37",
         "REMOVE order-2: total 25",
     ]
+
+
+def run_demo(server, name):
+    """Returns the JSON that it ends with."""
+    require("curl", "--version")
+    path = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+    environment = clean_environment(STREAMDB_DATA=str(server.data), PATH=path)
+    output = subprocess.check_output([EXAMPLES / name / "demo.sh"], env=environment, text=True, timeout=300)
+    return json.loads(output.splitlines()[-1])
+
+
+def test_aggregate(server):
+    assert run_demo(server, "aggregate")["spent"] == 37.5
+
+
+def test_audit_trail(server):
+    require("npm", "--version")
+    entries = run_demo(server, "audit-trail")["items"]
+    plans = [(e["action"], *(e.get(side, {}).get("plan") for side in ("before", "after"))) for e in entries]
+    assert plans == [("INSERT", None, "free"), ("MODIFY", "free", "team"), ("REMOVE", "team", None)]

@@ -4,20 +4,20 @@ from contextlib import suppress
 from typing import Annotated, Literal
 from urllib.parse import unquote
 
-from fastapi import APIRouter, Query, Response
-from msgspec.structs import replace
+from fastapi import APIRouter, Query, Request, Response
 
 from streamdb.engine.catalog import Catalog
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.table import Table
-from streamdb.gateway.rest.routing import Model, new_router
+from streamdb.gateway.rest.routing import Model, check_admin, new_router
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, NotFound, Trimmed, WaitTimeout
 from streamdb.model.tables import ConsumerKind
+from streamdb.model.triggers import TRIGGER_PREFIX
 from streamdb_consumers.runtime import Runtime
 from streamdb_consumers.starts import cursors_for
 
-State = Literal["running", "snapshot", "paused", "retrying", "failed"]
+State = Literal["running", "snapshot", "paused", "retrying", "failed", "ended"]
 
 
 class Status(Model):
@@ -47,6 +47,7 @@ def status_of(table: Table, consumer: Consumer) -> Status:
     lag_records, lag_seconds = table.lag(checkpoint.cursors)
     states: tuple[tuple[State, object], ...] = (
         ("failed", checkpoint.failure),
+        ("ended", not checkpoint.cursors),
         ("paused", checkpoint.paused),
         ("retrying", consumer.error),
         ("snapshot", consumer.in_snapshot),
@@ -71,14 +72,13 @@ async def find_consumer(catalog: Catalog, table_name: str, name: str) -> tuple[T
 
 async def set_paused(catalog: Catalog, table_name: str, name: str, paused: bool) -> Status:
     table, consumer = await find_consumer(catalog, table_name, name)
-    consumer.edit().paused = paused
-    await consumer.group.gathering().durable()
+    await consumer.set_paused(paused)
     return status_of(table, consumer)
 
 
 async def rewind(catalog: Catalog, table_name: str, name: str, to: str) -> Status:
     table, consumer = await find_consumer(catalog, table_name, name)
-    if consumer.spec.kind != "group":
+    if consumer.spec.is_derived:
         # Replaying the log over newer entries would show old items again. Its outcome is that of a rebuild.
         if to == "latest":
             raise Invalid(f"{consumer.spec.name} cannot skip changes")
@@ -96,11 +96,10 @@ async def rewind(catalog: Catalog, table_name: str, name: str, to: str) -> Statu
 
 async def delete(catalog: Catalog, table_name: str, name: str) -> None:
     table, consumer = await find_consumer(catalog, table_name, name)
-    if consumer.spec.kind != "group":
+    if consumer.spec.is_derived:
         how = "UpdateTable" if consumer.spec.kind == "index" else "UpdateTimeToLive"
         raise Invalid(f"{consumer.spec.name} belongs to the table's definition. Remove it with {how}.")
-    groups = tuple(group for group in table.spec.groups if group != consumer.spec)
-    await catalog.change(table, replace(table.spec, groups=groups))
+    await catalog.remove_consumer(table, consumer.spec.id)
 
 
 async def wait(runtime: Runtime, table_name: str | None, timeout_seconds: float) -> None:
@@ -117,6 +116,12 @@ async def _tables(catalog: Catalog, name: str | None) -> list[Table]:
     return catalog.live_tables() if name is None else [await catalog.table(name)]
 
 
+def _check_access(request: Request, name: str) -> None:
+    """Steering a trigger runs code."""
+    if unquote(name).startswith(TRIGGER_PREFIX):
+        check_admin(request)
+
+
 def control_routes(runtime: Runtime) -> APIRouter:
     router, catalog = new_router("consumers"), runtime.catalog
     one = "/tables/{table}/consumers/{name}"
@@ -128,20 +133,24 @@ def control_routes(runtime: Runtime) -> APIRouter:
         return Statuses(consumers=consumers, clock_pause_seconds=catalog.clock.distrusted_seconds())
 
     @router.post(f"{one}/pause")
-    async def pause_consumer(table: str, name: str) -> Status:
+    async def pause_consumer(request: Request, table: str, name: str) -> Status:
+        _check_access(request, name)
         return await set_paused(catalog, table, name, True)
 
     @router.post(f"{one}/resume")
-    async def resume_consumer(table: str, name: str) -> Status:
+    async def resume_consumer(request: Request, table: str, name: str) -> Status:
+        _check_access(request, name)
         return await set_paused(catalog, table, name, False)
 
     @router.post(f"{one}/rewind")
-    async def rewind_consumer(table: str, name: str, body: Rewind) -> Status:
-        """Move a group's checkpoint, or rebuild an index."""
+    async def rewind_consumer(request: Request, table: str, name: str, body: Rewind) -> Status:
+        """Move the checkpoint of a group or a trigger, or rebuild an index."""
+        _check_access(request, name)
         return await rewind(catalog, table, name, body.to)
 
     @router.delete(one, status_code=204)
-    async def delete_consumer(table: str, name: str) -> Response:
+    async def delete_consumer(request: Request, table: str, name: str) -> Response:
+        _check_access(request, name)
         await delete(catalog, table, name)
         return Response(status_code=204)
 
@@ -149,7 +158,7 @@ def control_routes(runtime: Runtime) -> APIRouter:
     async def wait_for_consumers(
         table: str | None = None, timeout_seconds: Annotated[float, Query(gt=0, le=limits.WAIT_SECONDS)] = 30
     ) -> Response:
-        """Return once each index and TTL worker that is not paused has handled all earlier writes."""
+        """Return once each index, TTL worker and trigger, unless paused, has handled all earlier writes."""
         await wait(runtime, table, timeout_seconds)
         return Response(status_code=204)
 

@@ -18,8 +18,8 @@ from streamdb.model.tables import MICROS_PER_SECOND
 from streamdb.model.values import decode_item, pick_attributes
 from streamdb.storage import keys
 from streamdb.storage.records import ItemRecord, item_json
+from streamdb_consumers.followers import Follower
 from streamdb_consumers.reader import Batch
-from streamdb_consumers.runtime import Handler
 
 _NEVER_MICROS = 2**63
 _MAX_AGE_MICROS = limits.EXPIRY_MAX_AGE_SECONDS * MICROS_PER_SECOND
@@ -60,7 +60,7 @@ class _Expire(Delete):
         return due_micros is not None and 0 < self.now_micros - due_micros < _MAX_AGE_MICROS, None
 
 
-class Expiry(Handler):
+class Expiry(Follower):
     def __init__(self, catalog: Catalog, table: Table, consumer: Consumer) -> None:
         super().__init__(catalog, table, consumer)
         assert table.spec.time_to_live is not None
@@ -71,7 +71,7 @@ class Expiry(Handler):
         self._sweep_from = keys.expiry_key(self._id, 0)
         self._wake_up = asyncio.Event()
 
-    async def handle(self, batch: Batch) -> None:
+    def stage(self, batch: Batch) -> None:
         commit = self.consumer.group.admit()
         checkpoint, earliest = self.consumer.edit(), self._end
         for change in batch.changes:
@@ -97,7 +97,12 @@ class Expiry(Handler):
             self._sweep_from = key
             self._wake_up.set()
 
-    async def run_beside(self) -> None:
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._sweep_when_due())
+            await super().run()
+
+    async def _sweep_when_due(self) -> None:
         while True:
             self._wake_up.clear()
             seconds = await self._sweep(self.table.clock.now_micros())

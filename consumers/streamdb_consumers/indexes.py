@@ -1,16 +1,16 @@
 """Global secondary indexes, kept up from the log."""
 
 from streamdb.storage import records
+from streamdb_consumers.followers import Follower
 from streamdb_consumers.reader import Batch
-from streamdb_consumers.runtime import Handler
 
 
-class IndexWriter(Handler):
+class IndexWriter(Follower):
     @property
     def delay_seconds(self) -> float:
         return self.table.index_policy.delay_seconds
 
-    async def handle(self, batch: Batch) -> None:
+    def stage(self, batch: Batch) -> None:
         entry_of = self.table.indexes[self.consumer.spec.name.removeprefix("index:")].entry_of
         commit = self.consumer.group.admit()
         checkpoint, values = self.consumer.edit(), commit.values

@@ -4,6 +4,7 @@ from streamdb.engine.consumers import Cursors
 from streamdb.engine.table import Table
 from streamdb.model.errors import Invalid, Trimmed
 from streamdb.model.quantities import parse_time_micros
+from streamdb.model.tables import Stream
 from streamdb.storage.records import Cursor
 
 
@@ -20,6 +21,20 @@ def cursors_for(table: Table, start: str) -> Cursors:
     if time_micros > now_micros:
         raise Invalid(f"{start!r} is in the future")
     return _cursors_at(table, time_micros)
+
+
+def oldest_in(table: Table, stream: Stream) -> Cursors:
+    """Before the oldest record that a stream still shows."""
+    cursors: Cursors = {}
+    reached = set()
+    for shard in stream.shards:
+        position = max(shard.opened_at, table.partitions[shard.partition].head.staged.trimmed_position)
+        if shard.parent_id not in reached:
+            if shard.closed_at is not None and position >= shard.closed_at:
+                continue
+            cursors[shard.partition] = Cursor(position)
+        reached.add(shard.id)
+    return cursors
 
 
 def _cursors_at(table: Table, time_micros: int | None) -> Cursors:

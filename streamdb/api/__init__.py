@@ -7,7 +7,7 @@ from streamdb.api import batches, items, queries, streams, tables, time_to_live
 from streamdb.api.requests import RequestDecoder
 from streamdb.api.service import Service
 
-__all__ = ["OPERATIONS", "Operation", "Service"]
+__all__ = ["ITEM_TARGETS", "OPERATIONS", "Operation", "Service"]
 
 
 class Operation:
@@ -20,15 +20,8 @@ def _by_target(prefix: str, *functions: Callable[[Service, Any], Awaitable[bytes
     return {f"{prefix}.{run.__name__.title().replace('_', '')}".encode(): Operation(run) for run in functions}
 
 
-OPERATIONS = _by_target(
+_ITEM_OPERATIONS = _by_target(
     "DynamoDB_20120810",
-    tables.create_table,
-    tables.describe_table,
-    tables.update_table,
-    tables.delete_table,
-    tables.list_tables,
-    time_to_live.update_time_to_live,
-    time_to_live.describe_time_to_live,
     items.get_item,
     items.put_item,
     items.update_item,
@@ -37,11 +30,25 @@ OPERATIONS = _by_target(
     queries.scan,
     batches.batch_get_item,
     batches.batch_write_item,
-) | _by_target(
+)
+_TABLE_OPERATIONS = _by_target(
+    "DynamoDB_20120810",
+    tables.create_table,
+    tables.describe_table,
+    tables.update_table,
+    tables.delete_table,
+    tables.list_tables,
+    time_to_live.update_time_to_live,
+    time_to_live.describe_time_to_live,
+)
+_STREAM_OPERATIONS = _by_target(
     "DynamoDBStreams_20120810",
     streams.list_streams,
     streams.describe_stream,
     streams.get_shard_iterator,
     streams.get_records,
 )
+
+OPERATIONS = _ITEM_OPERATIONS | _TABLE_OPERATIONS | _STREAM_OPERATIONS
 """By the value of the `X-Amz-Target` header."""
+ITEM_TARGETS = frozenset(_ITEM_OPERATIONS)

@@ -1,22 +1,32 @@
-"""A change as the Streams API shows it."""
+"""A change as the Streams API shows it, and as a handler gets it."""
 
 from xxhash import xxh3_64_hexdigest
 
-from streamdb.model.changes import EXPIRY_PRINCIPAL, SEQUENCE_NUMBER_FORMAT
-from streamdb.model.tables import MICROS_PER_SECOND, ViewType
+from streamdb.model.changes import EXPIRY_PRINCIPAL, SEQUENCE_NUMBER_FORMAT, ViewType
+from streamdb.model.tables import MICROS_PER_SECOND
 from streamdb.model.values import decode_item, normalise_item
 from streamdb.storage.records import Change
 
-_EXPIRY_END = b'},"userIdentity":{"Type":"Service","PrincipalId":"%b"}}' % EXPIRY_PRINCIPAL.encode()
+_STREAMS_IDENTITY = '"userIdentity":{"Type":"Service","PrincipalId":"%s"}'
+_LAMBDA_IDENTITY = '"userIdentity":{"type":"Service","principalId":"%s"}'
 
 
 class RecordWriter:
     """Writes one partition's changes as the records of one stream."""
 
-    def __init__(self, region: str, table_id: bytes, partition: int, view_type: ViewType) -> None:
+    def __init__(
+        self,
+        region: str,
+        table_id: bytes,
+        partition: int,
+        view_type: ViewType,
+        source_arn: str | None = None,
+        number_format: str = SEQUENCE_NUMBER_FORMAT,
+    ) -> None:
+        """With `source_arn`, they take Lambda's form."""
         self._shows_old = view_type in ("OLD_IMAGE", "NEW_AND_OLD_IMAGES")
         self._shows_new = view_type in ("NEW_IMAGE", "NEW_AND_OLD_IMAGES")
-        number_format = SEQUENCE_NUMBER_FORMAT.format(partition=partition)
+        number_format = number_format.format(partition=partition)
         # No two changes of a partition have the same time, so with the partition it makes a unique id.
         self._template = (
             f'{{"eventID":"{xxh3_64_hexdigest(table_id, partition)}%016x","eventName":"%b",'
@@ -24,6 +34,14 @@ class RecordWriter:
             f'"dynamodb":{{"ApproximateCreationDateTime":%d,"SequenceNumber":"{number_format}",'
             f'"SizeBytes":%d,"StreamViewType":"{view_type}","Keys":'
         ).encode()
+        source = "" if source_arn is None else f',"eventSourceARN":"{source_arn}"'
+        identity = (_LAMBDA_IDENTITY if source else _STREAMS_IDENTITY) % EXPIRY_PRINCIPAL
+        self._end, self._expiry_end = f"}}{source}}}".encode(), f"}},{identity}{source}}}".encode()
+
+    def json_of(self, position: int, change: Change) -> bytes:
+        parts: list[bytes] = []
+        self.write(parts, position, change)
+        return b"".join(parts)
 
     def write(self, parts: list[bytes], position: int, change: Change) -> int:
         """Append the pieces of a record's JSON, and return its SizeBytes."""
@@ -37,5 +55,5 @@ class RecordWriter:
             parts += b',"NewImage":', new
         if old and self._shows_old:
             parts += b',"OldImage":', old
-        parts.append(_EXPIRY_END if change.cause == "expiry" else b"}}")
+        parts.append(self._expiry_end if change.cause == "expiry" else self._end)
         return size_bytes

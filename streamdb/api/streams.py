@@ -78,7 +78,7 @@ async def list_streams(service: Service, request: ListStreams) -> bytes:
 
 
 async def describe_stream(service: Service, request: DescribeStream) -> bytes:
-    table, stream = _find_stream(service, request.stream_arn)
+    table, stream = find_stream(service, request.stream_arn)
     shards = [shard for shard in stream.shards if shard.id > (request.exclusive_start_shard_id or "")]
     if (shard_filter := request.shard_filter) is not None:
         if not _is_shard_id(shard_filter.shard_id):
@@ -169,7 +169,7 @@ class _ShardView:
     """What a reader may see of a shard right now: the positions after `horizon`, up to `end`."""
 
     def __init__(self, service: Service, stream_arn: str, shard_id: str, existed: bool = False) -> None:
-        self.table, self.stream = _find_stream(service, stream_arn)
+        self.table, self.stream = find_stream(service, stream_arn)
         shard = next((shard for shard in self.stream.shards if shard.id == shard_id), None)
         if shard is None and existed:
             raise Trimmed(_TRIMMED)  # KCL and Flink would take "not found" for the shard's ordinary end.
@@ -201,7 +201,7 @@ def _names(stream_arn: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _find_stream(service: Service, stream_arn: str) -> tuple[Table, Stream]:
+def find_stream(service: Service, stream_arn: str) -> tuple[Table, Stream]:
     names = _names(stream_arn)
     found = service.catalog.stream(*names)
     if found is None or stream_arn != service.stream_arn(*names):

@@ -14,8 +14,9 @@ from streamdb.api.service import Service
 from streamdb.api.table_settings import SettingsChange, describe_settings
 from streamdb.engine.table import Table
 from streamdb.model import limits
+from streamdb.model.changes import ViewType
 from streamdb.model.errors import InUse, Invalid, TableNotFound, invalid_parameter
-from streamdb.model.tables import MICROS_PER_SECOND, TableSettings, TableSpec, ViewType
+from streamdb.model.tables import MICROS_PER_SECOND, TableSettings, TableSpec
 
 
 class StreamSpecification(Shape):

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from streamdb.cli import consumers, environment, server, tables, tail
-from streamdb.model.errors import Fault
+from streamdb.cli import consumers, dead_letters, environment, server, tables, tail, triggers
+from streamdb.model.errors import Fault, Refusal
 from streamdb_consumers import StreamdbError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +18,8 @@ app.command()(consumers.wait)
 app.command()(server.repair)
 app.add_typer(tables.app, name="table")
 app.add_typer(consumers.app, name="consumer")
+app.add_typer(triggers.app, name="trigger")
+app.add_typer(dead_letters.app, name="dead-letters")
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,5 +40,5 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="streamdb")
-    except (Fault, StreamdbError, OSError, UnicodeError) as error:
+    except (Fault, Refusal, StreamdbError, OSError, UnicodeError) as error:
         sys.exit(f"streamdb: {error}")

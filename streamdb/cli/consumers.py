@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from streamdb.cli.options import parsed
 from streamdb.cli.remote import EndpointOption, JsonOption, Remote, TableArgument, print_json, print_rows
 from streamdb.model import limits
-from streamdb.model.errors import Fault
 from streamdb.model.quantities import parse_seconds
 from streamdb_consumers.client.api import table_path
 
-app = typer.Typer(no_args_is_help=True, help="Watch and steer subscription groups, indexes and TTL workers.")
+app = typer.Typer(no_args_is_help=True, help="Watch and steer whatever reads the log of a table.")
 
 NameArgument = Annotated[str, typer.Argument(metavar="CONSUMER")]
 START_HELP = 'latest, oldest, snapshot, a time such as 2025-01-31T12:00:00Z, or "10m ago".'
@@ -52,7 +52,7 @@ def rewind(
     to: Annotated[str, typer.Option(metavar="WHEN", help=START_HELP)],
     endpoint: EndpointOption = None,
 ) -> None:
-    """Move a group's checkpoint, or rebuild an index."""
+    """Move the checkpoint of a group or a trigger, or rebuild an index."""
     _print_statuses(
         Remote.find(endpoint).call("POST", table_path(table, "consumers", name, "rewind"), {"to": to})
     )
@@ -70,11 +70,8 @@ def wait(
     timeout: Annotated[str, typer.Option(metavar="TIME")] = "30s",
     endpoint: EndpointOption = None,
 ) -> None:
-    """Return once indexes and TTL have handled everything that was written before."""
-    try:
-        seconds = parse_seconds(timeout)
-    except ValueError as error:
-        raise Fault(f"--timeout {timeout!r} is not valid: {error}") from None
+    """Return once indexes, TTL and triggers have handled everything that was written before."""
+    seconds = parsed("--timeout", timeout, parse_seconds)
     Remote.find(endpoint).call(
         "POST",
         "/v1/wait",

@@ -1,6 +1,7 @@
 """Options that stand for settings. Each is also a `STREAMDB_*` variable."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 import typer
@@ -29,6 +30,13 @@ def settings_from(**options: str | None) -> Settings:
         problem = error.errors()[0]
         reason = problem["msg"].removeprefix("Value error, ")
         raise Fault(f"{_flag(str(problem['loc'][0]))} {problem['input']!r} is not valid: {reason}") from None
+
+
+def parsed(flag: str, text: str, parse: Callable[[str], float]) -> float:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise Fault(f"{flag} {text!r} is not valid: {error}") from None
 
 
 def supplied_admin_key() -> AccessKey | None:

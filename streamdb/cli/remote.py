@@ -70,3 +70,7 @@ def print_rows(rows: Iterable[Sequence[object]]) -> None:
 def printable(text: str) -> str:
     """Stored text must not be able to steer the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> list[str]:
+    return [printable(line.expandtabs()) for line in text.splitlines()]

@@ -56,6 +56,9 @@ def serve(
     split_heat_period: Annotated[
         str | None, setting("split_heat_period", "TIME", "How long that heat must last.")
     ] = None,
+    max_handlers: Annotated[
+        str | None, setting("max_handlers", "PROCESSES", "For all functions. One may have half of them.")
+    ] = None,
 ) -> None:
     """Run the server."""
     settings = settings_from(**locals())

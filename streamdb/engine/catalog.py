@@ -15,12 +15,13 @@ from msgspec.structs import replace
 
 from streamdb.engine import streams
 from streamdb.engine.clock import Clock
-from streamdb.engine.consumers import Consumer, Cursors
+from streamdb.engine.consumers import Consumer
 from streamdb.engine.group import Commit, Group, Register
 from streamdb.engine.table import IndexPolicy, Table
+from streamdb.model.changes import ViewType
 from streamdb.model.errors import InUse, Refusal, TableNotFound
 from streamdb.model.schema import KeySchema
-from streamdb.model.tables import IndexSpec, PartitionSpec, Stream, TableSettings, TableSpec, ViewType
+from streamdb.model.tables import IndexSpec, PartitionSpec, Stream, TableSettings, TableSpec
 from streamdb.storage import keys
 from streamdb.storage.records import Checkpoint
 
@@ -36,7 +37,7 @@ class Catalog:
         self.index_policy = index_policy
         self.on_change: list[Callable[[Table], None]] = []
         self.by_id: dict[bytes, Table] = {}
-        """With the deleted tables whose streams live on."""
+        """With the deleted tables whose streams or triggers live on."""
         self._by_name: dict[str, Table] = {}
         self._by_stream: dict[tuple[str, str], Table] = {}
         self._changing: dict[str, Commit] = {}
@@ -121,12 +122,16 @@ class Catalog:
         for name, table in sorted(self._by_name.items()):
             if (stream := table.spec.enabled_stream) is not None:
                 spec = self.with_stream(table, self.without_stream(table, table.spec), stream.view_type)
-                changes[name] = self.change(table, spec)
+                triggers = tuple(
+                    each if each.ends else replace(each, stream_label=spec.streams[-1].label)
+                    for each in table.spec.triggers
+                )
+                changes[name] = self.change(table, replace(spec, triggers=triggers))
         await asyncio.gather(*changes.values())  # One commit, so that an interrupted repair did none of it.
         return list(changes)
 
     async def delete(self, table: Table) -> None:
-        """The items and consumers go now. The log stays until the table's streams have expired."""
+        """The items go now, with all consumers but triggers. The log stays for those, and for the streams."""
         heads = [partition.head.staged for partition in table.open_partitions]
         if any(head.position for head in heads):
             self.group.clear(table.keys.everything, sum(head.items_bytes for head in heads))
@@ -143,8 +148,14 @@ class Catalog:
             spec = replace(spec, time_to_live=replace(spec.time_to_live, id=new_id()))
         await self.change(table, replace(spec, indexes=indexes))
 
+    async def remove_consumer(self, table: Table, consumer_id: bytes) -> None:
+        """A subscription group, or a trigger."""
+        groups = tuple(each for each in table.spec.groups if each.id != consumer_id)
+        triggers = tuple(each for each in table.spec.triggers if each.id != consumer_id)
+        await self.change(table, replace(table.spec, groups=groups, triggers=triggers))
+
     def change(
-        self, table: Table, spec: TableSpec | None, start: Cursors | None = None
+        self, table: Table, spec: TableSpec | None, start: Checkpoint | None = None
     ) -> asyncio.Future[None]:
         """Replace a table's spec, or with None forget a deleted table.
 
@@ -159,7 +170,7 @@ class Catalog:
         return commit.durable()
 
     def _stage_checkpoints(
-        self, commit: Commit, table: Table, spec: TableSpec, start: Cursors | None
+        self, commit: Commit, table: Table, spec: TableSpec, start: Checkpoint | None
     ) -> None:
         added = {consumer.id: consumer.name for consumer in spec.consumers}
         for consumer in table.consumers.values():
@@ -173,7 +184,7 @@ class Catalog:
         for consumer_id, name in added.items():
             was_written = any(partition.head.staged.position for partition in table.open_partitions)
             is_paused = name in table.consumers and table.consumers[name].checkpoint.staged.paused
-            checkpoint = Checkpoint(start or table.latest(snapshot=was_written), is_paused)
+            checkpoint = start or Checkpoint(table.latest(snapshot=was_written), is_paused)
             commit.values[keys.checkpoint_key(consumer_id)] = msgpack.encode(checkpoint)
 
     def _finish_change(self, table: Table, spec: TableSpec | None, durable: bool) -> None:

@@ -1,6 +1,6 @@
 """Consumers as the engine knows them: a catalog entry and a checkpoint. Their workers live above it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 
 from streamdb.engine.group import Group, Register
 from streamdb.engine.partition import Partition
@@ -27,6 +27,10 @@ class Consumer:
 
     def edit(self) -> Checkpoint:
         return self.checkpoint.edit(self.group.gathering())
+
+    def set_paused(self, paused: bool) -> Awaitable[None]:
+        self.edit().paused = paused
+        return self.group.gathering().durable()
 
 
 def in_snapshot(cursors: Cursors) -> bool:

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
-from streamdb.model.tables import Shard, Stream, TableSpec, ViewType
+from streamdb.model.changes import ViewType
+from streamdb.model.tables import Shard, Stream, TableSpec
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -27,7 +28,9 @@ def disable(spec: TableSpec, positions: Mapping[int, int], time_micros: int) -> 
         spec = succeed(spec, number, position, (), time_micros)
     if (stream := spec.enabled_stream) is None:
         return spec
-    return replace(spec, streams=(*spec.streams[:-1], replace(stream, disabled_micros=time_micros)))
+    triggers = tuple(replace(each, ends=each.ends or dict(positions)) for each in spec.triggers)
+    disabled = replace(stream, disabled_micros=time_micros)
+    return replace(spec, streams=(*spec.streams[:-1], disabled), triggers=triggers)
 
 
 def succeed(

@@ -56,6 +56,8 @@ class Table:
         current = {c.id: earlier.get(c.id) or Consumer(c, self.group, self.notify) for c in spec.consumers}
         for consumer_id in earlier.keys() - current.keys():
             earlier[consumer_id].removed = True
+        for each in spec.consumers:
+            current[each.id].spec = each  # A trigger is named for its function, which can change.
         self.consumers = {consumer.spec.name: consumer for consumer in current.values()}
         self.indexes = {index.name: Index(index, spec.schema, current[index.id]) for index in spec.indexes}
         self.notify()

@@ -71,7 +71,7 @@ class Trimmer:
 
         await self._catalog.settled((table.spec.name,))
         spec = _without_expired(table, self._rolled_over(table, now_micros), horizon_micros)
-        forgotten = spec.deleted and not spec.streams
+        forgotten = spec.deleted and not spec.streams and not spec.triggers
         if forgotten or spec != table.spec:
             kept = () if forgotten else {part.number for part in spec.partitions}
             for partition in table.partitions.values():
@@ -112,15 +112,15 @@ class Trimmer:
             f"The consumer {consumer.spec.name} of table {table.spec.name} fell so far behind that it held "
             f"{held_bytes:,} bytes of log, more than --consumer-log-budget."
         )
-        if consumer.spec.kind == "group":
+        if consumer.spec.is_derived:
+            logger.error("%s It is being rebuilt.", problem)
+            await self._catalog.rebuild(table, consumer)
+        else:
             checkpoint = consumer.edit()
             checkpoint.cursors = {}
             checkpoint.failure = f"{problem} It has lost changes: rewind it, or delete it."
             logger.error("%s", checkpoint.failure)
             await consumer.group.gathering().durable()
-        else:
-            logger.error("%s It is being rebuilt.", problem)
-            await self._catalog.rebuild(table, consumer)
 
     async def _delete_unneeded_changes(self, table: Table, partition: Partition) -> None:
         head = partition.head.durable

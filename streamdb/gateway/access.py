@@ -5,8 +5,9 @@ import hmac
 import re
 import time
 
+from streamdb.api import ITEM_TARGETS
 from streamdb.gateway import signatures
-from streamdb.gateway.credentials import AccessKey
+from streamdb.gateway.credentials import HANDLER_KEY_PREFIX, AccessKey, HandlerKeys
 from streamdb.gateway.messages import Request
 from streamdb.model.errors import Forbidden, Unauthenticated, UnrecognizedClient
 
@@ -14,10 +15,14 @@ _is_loopback_host = re.compile(
     rb"(?:(?:[\w-]+\.)*localhost\.?|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?", re.IGNORECASE
 ).fullmatch
 _BAD_KEY = "The security token included in the request is invalid."
+_HANDLER_KEY_PREFIX = HANDLER_KEY_PREFIX.encode()
 
 
 class Access:
-    def __init__(self, admin_key: AccessKey, authentication_required: bool) -> None:
+    def __init__(
+        self, admin_key: AccessKey, handler_keys: HandlerKeys, authentication_required: bool
+    ) -> None:
+        self._handler_secrets = handler_keys.secrets
         self._admin_id = admin_key.id.encode()
         self._admin_secret = admin_key.secret.encode()
         self._authentication_required = authentication_required
@@ -30,7 +35,9 @@ class Access:
             raise Forbidden("Requests from another site's page are refused (foreign Origin header)")
         if self._authentication_required:
             if not _is_health_check(request):
-                self._authenticate(request)
+                self._authorise(request)
+        elif self._handler_secrets and _HANDLER_KEY_PREFIX in request.headers.get(b"authorization", b""):
+            self._authorise(request)  # So that a handler which works on a laptop also works in production.
         elif host != self._last_good_host:
             # Another site can point its own name at 127.0.0.1, and so become its own origin.
             if not _is_loopback_host(host):
@@ -40,7 +47,20 @@ class Access:
                 )
             self._last_good_host = host
 
-    def _authenticate(self, request: Request) -> None:
+    def check_admin(self, request: Request) -> None:
+        """For what runs code or shows its output, which needs the admin key on loopback too."""
+        try:
+            self._authorise(request)
+        except Unauthenticated as refusal:
+            raise type(refusal)(f"This call needs the admin key. {refusal}") from None
+
+    def _authorise(self, request: Request) -> None:
+        key_id = self._authenticate(request)
+        if key_id != self._admin_id and request.headers.get(b"x-amz-target") not in ITEM_TARGETS:
+            raise Forbidden("A handler's credentials are good only for reading and writing items")
+
+    def _authenticate(self, request: Request) -> bytes:
+        """Returns the key's id."""
         scheme, _, parameters = request.headers.get(b"authorization", b"").partition(b" ")
         if scheme == signatures.SCHEME:
             return signatures.verify(request, parameters, self._secret_of, time.time())
@@ -56,12 +76,13 @@ class Access:
         key_id, _, secret = parameters.partition(b":")
         if not hmac.compare_digest(secret, self._secret_of(key_id)):
             raise UnrecognizedClient(_BAD_KEY)
-        return None
+        return key_id
 
     def _secret_of(self, key_id: bytes) -> bytes:
-        if key_id != self._admin_id:
+        secret = self._admin_secret if key_id == self._admin_id else self._handler_secrets.get(key_id)
+        if secret is None:
             raise UnrecognizedClient(_BAD_KEY)
-        return self._admin_secret
+        return secret
 
 
 def _is_health_check(request: Request) -> bool:

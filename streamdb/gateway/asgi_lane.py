@@ -22,7 +22,9 @@ class AsgiLane(HttpToolsProtocol):
 
     def answer(self, request: Request) -> asyncio.Future[None]:
         answered = self._answered = self.loop.create_future()
+        self.app_state = {"signed": request}  # For a route that checks who sent it.
         self.data_received(request.encode())
+        self.app_state = {}
         return answered
 
     def on_response_complete(self) -> None:

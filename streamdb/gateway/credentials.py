@@ -1,4 +1,4 @@
-"""Access keys, and the admin key that a data folder keeps."""
+"""Access keys: the admin key that a data folder keeps, and the short-lived keys of handlers."""
 
 import re
 import secrets
@@ -9,6 +9,7 @@ from streamdb.model.errors import Fault
 from streamdb.storage.folder import write_private_file
 
 ADMIN_KEY_FILE = "ADMIN_KEY"
+HANDLER_KEY_PREFIX = "ASIAHANDLER"
 
 _parse = re.compile(r"([\w.-]{1,128}):([!-~]{1,256})", re.ASCII).fullmatch
 
@@ -17,6 +18,21 @@ _parse = re.compile(r"([\w.-]{1,128}):([!-~]{1,256})", re.ASCII).fullmatch
 class AccessKey:
     id: str
     secret: str = field(repr=False)
+
+
+class HandlerKeys:
+    """Each is good for item calls only, and only for as long as its process lives."""
+
+    def __init__(self) -> None:
+        self.secrets: dict[bytes, bytes] = {}
+
+    def issue(self) -> AccessKey:
+        key = AccessKey(HANDLER_KEY_PREFIX + secrets.token_hex(8).upper(), secrets.token_hex(20))
+        self.secrets[key.id.encode()] = key.secret.encode()
+        return key
+
+    def revoke(self, key: AccessKey) -> None:
+        self.secrets.pop(key.id.encode(), None)
 
 
 def parse_key(text: str, source: str) -> AccessKey:

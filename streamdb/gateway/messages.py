@@ -9,6 +9,9 @@ from zlib_ng.zlib_ng import crc32
 
 from streamdb.model.errors import ConditionFailed, Refusal, Unauthenticated
 
+ERROR_HEADER = "x-amzn-errortype"
+"""Where the SDKs look for an error's name, on Lambda's routes."""
+
 # The connection has dealt with these by the time that it hands a request on.
 _TRANSPORT_HEADERS = frozenset({b"content-length", b"expect", b"transfer-encoding", b"upgrade"})
 
@@ -60,6 +63,7 @@ def rest_error_body(code: str, message: str) -> bytes:
 
 def rest_error(refusal: Refusal, more_headers: bytes) -> bytes:
     status, body = HTTPStatus(refusal.rest_status), rest_error_body(refusal.code, refusal.message)
+    more_headers += b"%b: %b\r\n" % (ERROR_HEADER.encode(), refusal.code.encode())
     if isinstance(refusal, Unauthenticated):
         more_headers += b'www-authenticate: Basic realm="streamdb"\r\n'
     return b"HTTP/1.1 %d %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b" % (

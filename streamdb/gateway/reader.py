@@ -10,8 +10,8 @@ from streamdb.gateway.messages import Request
 from streamdb.model import limits
 from streamdb.model.errors import BodyTooLarge, HeadTooLarge, Malformed, Refusal, Unavailable
 
-# With room for a chunked body's framing.
-_MAX_MESSAGE_BYTES = limits.REQUEST_BODY_BYTES + limits.MB
+_CHUNK_FRAMING_BYTES = limits.MB
+_TAKE_PACKAGES = (b"/2015-03-31/functions", b"/v1/triggers/")
 
 
 @dataclass
@@ -68,16 +68,21 @@ class RequestReader:
         if (headers := self._headers) is None:
             if self.received_bytes > limits.REQUEST_HEAD_BYTES:
                 raise _head_too_large()
-        elif int(headers.get(b"content-length", b"").strip().lstrip(b"0") or 0) > limits.REQUEST_BODY_BYTES:
-            raise _body_too_large()
-        elif b"expect" in headers and not self._body:
-            self._on_expect()
-        if self.received_bytes > _MAX_MESSAGE_BYTES:
-            raise _body_too_large()
+        else:
+            promised_bytes = int(headers.get(b"content-length", b"").strip().lstrip(b"0") or 0)
+            self._check_body_size(max(promised_bytes, self.received_bytes - _CHUNK_FRAMING_BYTES), headers)
+            if b"expect" in headers and not self._body:
+                self._on_expect()
         self._arrivals.size_bytes += self.received_bytes - self._held_bytes
         self._held_bytes = self.received_bytes
         if self._arrivals.size_bytes > limits.ARRIVING_REQUESTS_BYTES and self._held_bytes > limits.MB:
             raise Unavailable("Too many large requests are arriving at once. Try again.")
+
+    def _check_body_size(self, size_bytes: int, headers: dict[bytes, bytes]) -> None:
+        takes_package = self.url.startswith(_TAKE_PACKAGES) and b"x-amz-target" not in headers
+        max_bytes = limits.PACKAGE_REQUEST_BYTES if takes_package else limits.REQUEST_BODY_BYTES
+        if size_bytes > max_bytes:
+            raise BodyTooLarge(f"The request's body is larger than {max_bytes // limits.MB} MB")
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's HTTP client offers HTTP/2. The parser then skips the body, so parse it all again."""
@@ -110,16 +115,12 @@ class RequestReader:
         assert self._headers is not None
         body, parser = b"".join(self._body), self._parser
         if len(body) > limits.REQUEST_BODY_BYTES:
-            raise _body_too_large()
+            self._check_body_size(len(body), self._headers)
         keep_alive = parser.should_keep_alive()
         if b"connection" in self._headers and parser.get_http_version() == "1.0":
             keep_alive = False
         self.requests.append(Request(parser.get_method(), self.url, self._headers, body, keep_alive))
         self.forget_unfinished_request()
-
-
-def _body_too_large() -> Refusal:
-    return BodyTooLarge(f"The request's body is larger than {limits.REQUEST_BODY_BYTES // limits.MB} MB")
 
 
 def _head_too_large() -> Refusal:

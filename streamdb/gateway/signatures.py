@@ -21,8 +21,11 @@ _parse_authorization = re.compile(
 _is_timestamp = re.compile(rb"\d{8}T\d{6}Z").fullmatch
 
 
-def verify(request: Request, parameters: bytes, secret_of: Callable[[bytes], bytes], now: float) -> None:
-    """`parameters` is what follows the scheme in the Authorization header. Any region and service will do."""
+def verify(request: Request, parameters: bytes, secret_of: Callable[[bytes], bytes], now: float) -> bytes:
+    """Returns the key's id. Any region and service will do.
+
+    `parameters` is what follows the scheme in the Authorization header.
+    """
     match = _parse_authorization(parameters)
     if match is None:
         raise IncompleteSignature("Authorization header requires Credential, SignedHeaders and Signature")
@@ -47,6 +50,7 @@ def verify(request: Request, parameters: bytes, secret_of: Callable[[bytes], byt
             "The request signature we calculated does not match the signature you provided. "
             "Check your AWS Secret Access Key and signing method."
         )
+    return key_id
 
 
 def _check_time(timestamp: bytes, scope: bytes, now: float) -> None:

@@ -150,6 +150,36 @@ class HeadTooLarge(Refusal):
     wire_status = rest_status = 431
 
 
+class InvalidParameter(Refusal):
+    """Lambda's name for it, as are the next five."""
+
+    code = "InvalidParameterValueException"
+
+
+class InvalidContent(Refusal):
+    code = "InvalidRequestContentException"
+
+
+class Conflict(Refusal):
+    code = "ResourceConflictException"
+    rest_status = 409
+
+
+class PreconditionFailed(Refusal):
+    code = "PreconditionFailedException"
+    rest_status = 412
+
+
+class PayloadTooLarge(Refusal):
+    code = "RequestTooLargeException"
+    rest_status = 413
+
+
+class TooManyRequests(Refusal):
+    code = "TooManyRequestsException"
+    rest_status = 429
+
+
 class Fault(Exception):
     """The node cannot do its job. The message is one line that tells an operator what to do."""
 

@@ -40,6 +40,18 @@ STREAM_PAGE_RECORDS = 1000
 SHARD_ITERATOR_SECONDS = 15 * 60
 REQUEST_BODY_BYTES = 16 * MB
 
+# Lambda's limits.
+PAYLOAD_BYTES = 6 * MB
+QUEUED_PAYLOAD_BYTES = 1 * MB
+PACKAGE_BYTES = 50 * MB
+UNPACKED_BYTES = 250 * MB
+PACKAGE_REQUEST_BYTES = 68 * MB
+"""With room for Base64."""
+ENVIRONMENT_BYTES = 4 * KB
+WINDOW_STATE_BYTES = 1 * MB
+LOG_TAIL_BYTES = 4 * KB
+TAGS = 50
+
 # streamdb's own.
 REQUEST_HEAD_BYTES = 64 * KB
 ARRIVING_REQUESTS_BYTES = 256 * MB
@@ -59,6 +71,14 @@ SUBSCRIPTION_GROUPS = 100
 GROUP_MEMBERS = 1000
 UNACKNOWLEDGED_BYTES = 32 * MB
 """Sent to one member of a group."""
+TRIGGERS = 100
+"""On one table."""
+TRIGGER_BUFFER_BYTES = 64 * MB
+"""Records that one trigger has read and not yet delivered."""
+PACKAGE_FILES = 100_000
+FUNCTION_LOG_BYTES = 1 * MB
+FUNCTION_START_SECONDS = 30
+QUEUED_EVENTS_BYTES = 64 * MB
 INDEX_CATCH_UP_SECONDS = 0.5
 UNSTREAMED_LOG_SECONDS = 15 * 60
 """How long the log is kept when no stream or group wants it, so that a subscriber can reconnect."""

@@ -4,13 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from streamdb.model.changes import ViewType
 from streamdb.model.schema import IndexSchema, KeySchema
+from streamdb.model.triggers import TriggerSpec
 
 BillingMode = Literal["PROVISIONED", "PAY_PER_REQUEST"]
 TableClass = Literal["STANDARD", "STANDARD_INFREQUENT_ACCESS"]
-ViewType = Literal["NEW_IMAGE", "OLD_IMAGE", "NEW_AND_OLD_IMAGES", "KEYS_ONLY"]
 ProjectionType = Literal["ALL", "INCLUDE", "KEYS_ONLY"]
-ConsumerKind = Literal["index", "ttl", "group"]
+ConsumerKind = Literal["index", "ttl", "group", "trigger"]
 
 HASH_SPACE = 1 << 64
 MICROS_PER_SECOND = 1_000_000
@@ -89,9 +90,14 @@ class ConsumerSpec(Struct, frozen=True):
     name: str
     kind: ConsumerKind
 
+    @property
+    def is_derived(self) -> bool:
+        """Whether all that it does can be done again from a snapshot, unseen from outside."""
+        return self.kind in ("index", "ttl")
+
 
 class TableSpec(Struct, frozen=True):
-    """A deleted table's spec stays for as long as one of its streams does."""
+    """A deleted table's spec stays for as long as one of its streams or triggers does."""
 
     id: bytes
     name: str
@@ -103,6 +109,7 @@ class TableSpec(Struct, frozen=True):
     indexes: tuple[IndexSpec, ...] = ()
     time_to_live: TimeToLive | None = None
     groups: tuple[ConsumerSpec, ...] = ()
+    triggers: tuple[TriggerSpec, ...] = ()
     deleted: bool = False
 
     @property
@@ -111,7 +118,11 @@ class TableSpec(Struct, frozen=True):
         consumers = [ConsumerSpec(index.id, f"index:{index.name}", "index") for index in self.indexes]
         if self.time_to_live is not None:
             consumers.append(ConsumerSpec(self.time_to_live.id, "ttl:expiry", "ttl"))
+        consumers += (ConsumerSpec(each.id, each.consumer_name, "trigger") for each in self.triggers)
         return [*consumers, *self.groups]
+
+    def trigger(self, trigger_id: bytes) -> TriggerSpec:
+        return next(each for each in self.triggers if each.id == trigger_id)
 
     @property
     def enabled_stream(self) -> Stream | None:

@@ -1,14 +1,20 @@
 """The one codec of stored keys.
 
     c table                                 the table's spec
+    d source 0 letter                       a dead letter's summary; `d` alone, how many each source has
+    e letter                                a dead letter, whole
+    f name                                  a function's spec
     g start                                 a cleared range whose disk space is still to be reclaimed
     h table partition                       the head of a partition's log
     i table hash partition-key [sort-key]   an item
     i index hash index-key table-key        an entry of a global index
     k consumer                              a consumer's checkpoint
     l table partition position              a change
+    p package chunk                         part of a function's zip file
+    q event                                 an asynchronous invocation that is still to be made
     s                                       the time in the newest stream label
     x ttl time table-key                    an item that is due to expire
+    x trigger partition                     a trigger's open tumbling window
 
 Byte order is the order that DynamoDB promises, so a partition, a scan segment and a query are all ranges.
 """
@@ -29,13 +35,18 @@ Range = tuple[bytes, bytes]
 """From a key, up to but not including another."""
 
 CATALOG = b"c"
+DEAD_LETTER_SUMMARIES = b"d"
+DEAD_LETTERS = b"e"
+FUNCTIONS = b"f"
 GARBAGE = b"g"
 _HEAD = b"h"
 _ITEM = b"i"
 _CHECKPOINT = b"k"
 LOG = b"l"
+_PACKAGE = b"p"
+QUEUED_EVENTS = b"q"
 STREAM_LABELS = b"s"
-_EXPIRY = b"x"
+_CONSUMER_STATE = b"x"
 
 _TABLE_ID_BYTES = 16
 _HASH_START = len(_ITEM) + _TABLE_ID_BYTES
@@ -77,12 +88,24 @@ def checkpoint_key(consumer_id: bytes) -> bytes:
 
 
 def derived_range(consumer: ConsumerSpec) -> Range:
-    """What an index or a TTL setting has stored."""
-    return prefix_range((_ITEM if consumer.kind == "index" else _EXPIRY) + consumer.id)
+    """What a consumer has stored."""
+    return prefix_range((_ITEM if consumer.kind == "index" else _CONSUMER_STATE) + consumer.id)
 
 
 def expiry_key(ttl_id: bytes, due_micros: int, item_key: bytes = b"") -> bytes:
-    return _EXPIRY + ttl_id + _POSITION.pack(due_micros) + item_key[_HASH_START:]
+    return _CONSUMER_STATE + ttl_id + _POSITION.pack(due_micros) + item_key[_HASH_START:]
+
+
+def window_key(trigger_id: bytes, partition: int) -> bytes:
+    return _CONSUMER_STATE + trigger_id + _PARTITION.pack(partition)
+
+
+def package_prefix(package_id: bytes) -> bytes:
+    return _PACKAGE + package_id
+
+
+def dead_letter_prefix(source: str) -> bytes:
+    return DEAD_LETTER_SUMMARIES + source.encode() + b"\x00"
 
 
 def hash_of(item_key: bytes) -> int:

@@ -120,7 +120,7 @@ class Checkpoint(Struct):
     failure: str | None = None
     rewinds: int = 0
     entry_count: int = 0
-    """With `entries_bytes`: what an index or a TTL setting has stored."""
+    """With `entries_bytes`: what the consumer has stored."""
     entries_bytes: int = 0
 
 

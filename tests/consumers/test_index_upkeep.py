@@ -104,7 +104,7 @@ async def test_while_an_index_backfills(node, monkeypatch):
     monkeypatch.setattr(limits, "INDEX_CATCH_UP_SECONDS", 0.01)
     await node.create_table()
     await node.put_many([coloured(n) for n in range(10)])
-    monkeypatch.setattr(IndexWriter, "handle", lambda *_: asyncio.Future())
+    monkeypatch.setattr(IndexWriter, "run", lambda *_: asyncio.Future())
     await node.call("UpdateTable", **adding("things", BY_COLOUR))
     described = (await node.call("DescribeTable", TableName="things"))["Table"]
     (backfilling,) = described["GlobalSecondaryIndexes"]
@@ -155,12 +155,12 @@ async def test_index_delay_adds_lag_and_wait_names_the_laggard(tmp_path):
 
 
 async def test_a_crashing_worker_is_shown_and_restarted(node, monkeypatch):
-    async def crash(self, batch):
+    def crash(self, batch):
         raise ZeroDivisionError("planted")
 
     await node.create_table(indexes=[BY_COLOUR])
     with monkeypatch.context() as patch:
-        patch.setattr(IndexWriter, "handle", crash)
+        patch.setattr(IndexWriter, "stage", crash)
         await node.put_many([coloured("a")])
         await let_others_run()
         status = await node.status(CONSUMER)

@@ -4,18 +4,26 @@ import asyncio
 import json
 from contextlib import asynccontextmanager, closing
 
+import msgspec
+
 from streamdb.api import OPERATIONS
 from streamdb.app import run_engine
 from streamdb.engine import splits
 from streamdb.engine.clock import Clock
 from streamdb.engine.journal import LocalJournal
+from streamdb.gateway.credentials import HandlerKeys
+from streamdb.gateway.endpoint import Endpoint
 from streamdb.settings import Settings
 from streamdb.storage.folder import open_folder
 from streamdb_consumers import control
+from streamdb_consumers.functions.processes import Surroundings
+from streamdb_consumers.triggers.deploying import Deployment, deploy
+from tests.support.functions import zipped
 from tests.support.tables import key, table_request
 
 HOUR = 3600
 _UPKEEP = ("Trimmer", "Splitter")
+_NO_GATEWAY = Surroundings(Endpoint("http://127.0.0.1:0", "us-east-1"), HandlerKeys())
 _BY_NAME = {target.decode().partition(".")[2]: operation for target, operation in OPERATIONS.items()}
 
 
@@ -110,6 +118,7 @@ class SteeredJournal:
 class Node:
     def __init__(self, parts, folder, journal, clock):
         self.service, self.runtime, self.catalog = parts.service, parts.runtime, parts.service.catalog
+        self.triggers = parts.triggers
         self.folder, self.journal, self.clock = folder, journal, clock
 
     async def wait(self, timeout_seconds=60):
@@ -136,6 +145,17 @@ class Node:
 
     async def set_paused(self, name, paused):
         await control.set_paused(self.catalog, "things", name, paused)
+
+    async def deploy(self, source, start="oldest", **mapping):
+        """Returns the name of the trigger's consumer."""
+        function = {"Runtime": "python3.x", "Handler": "app.handler"}
+        request = {"table": "things", "start": start, "function": function, "mapping": mapping}
+        deployment = msgspec.convert(request | {"code": zipped({"app.py": source})}, Deployment)
+        return (await deploy(self.triggers, "watcher", deployment)).spec.consumer_name
+
+    async def dead_letters(self):
+        store = self.triggers.dead_letters
+        return [await store.get(summary.id) for summary in (await store.page(None, None))[0]]
 
     async def status(self, name):
         return control.status_of(*await control.find_consumer(self.catalog, "things", name))
@@ -182,7 +202,7 @@ async def running_node(path, clock=None, applies_first=None, **settings):
     settings, clock = Settings(**settings), clock or ManualClock()
     with open_folder(path, settings.cache_size) as folder, closing(LocalJournal(folder, 0)) as local:
         journal = local if applies_first is None else SteeredJournal(local, applies_first)
-        async with run_engine(folder.store, journal, clock, settings) as parts:
+        async with run_engine(folder, journal, clock, settings, _NO_GATEWAY) as parts:
             try:
                 yield Node(parts, folder, journal, clock)
             finally:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import cached_property
 
 import boto3
 import httpx
@@ -26,7 +27,7 @@ def clean_environment(**more):
 def run_streamdb(*arguments, env=None, **options):
     command = [*STREAMDB, *map(str, arguments)]
     return subprocess.run(
-        command, env=clean_environment(**(env or {})), capture_output=True, text=True, timeout=60, **options
+        command, env=clean_environment(**(env or {})), capture_output=True, text=True, timeout=180, **options
     )
 
 
@@ -64,6 +65,19 @@ class Server:
     @property
     def admin_key(self):
         return tuple((self.data / "ADMIN_KEY").read_text().strip().split(":"))
+
+    @cached_property
+    def admin(self):
+        """For the routes that always need the key."""
+        return httpx.Client(base_url=self.url, auth=self.admin_key, trust_env=False, timeout=60)
+
+    @cached_property
+    def lambda_client(self):
+        return self.client("lambda", self.admin_key)
+
+    def run(self, *arguments, **options):
+        """A command, as its user would run it beside this server."""
+        return run_streamdb(*arguments, env={"STREAMDB_DATA": str(self.data)}, **options)
 
     def client(self, service="dynamodb", key=("any", "any"), region="us-east-1"):
         """Retries are off, or a retried increment would look like the server's bug."""

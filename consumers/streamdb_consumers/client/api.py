@@ -25,10 +25,12 @@ class StreamdbError(Exception):
         return self.status in _RETRYABLE_STATUSES or self.code == "LeaseLostException"
 
 
+def path_of(*segments: str) -> str:
+    return "/v1/" + "/".join(quote(segment, safe="", errors="surrogateescape") for segment in segments)
+
+
 def table_path(table: str, *more: str) -> str:
-    return "/".join(
-        ("/v1/tables", *(quote(segment, safe="", errors="surrogateescape") for segment in (table, *more)))
-    )
+    return path_of("tables", table, *more)
 
 
 class Api:
@@ -71,7 +73,7 @@ class Api:
         given = {name: value for name, value in (parameters or {}).items() if value is not None}
         query = urlencode(given, doseq=True, errors="surrogateescape")
         url = self._base_path + path + (query and "?" + query)
-        content = None if body is None else msgspec.json.encode(body)
+        content = body if isinstance(body, bytes | None) else msgspec.json.encode(body)
         was_open = self.connection.sock is not None
         try:
             self.connection.request(method, url, content, {**self._headers, **(headers or {})})

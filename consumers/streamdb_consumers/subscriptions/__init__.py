@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from streamdb.engine.catalog import Catalog
+from streamdb.api import Service
 from streamdb.engine.table import Table
 from streamdb.gateway.failures import answer_for
 from streamdb.gateway.rest.routing import Model, new_router
@@ -31,7 +31,8 @@ class Acknowledgement(Model):
     leave: bool = False
 
 
-def subscription_routes(catalog: Catalog) -> APIRouter:
+def subscription_routes(service: Service) -> APIRouter:
+    catalog = service.catalog
     router, groups = new_router("subscriptions"), Groups(catalog)
 
     @router.get("/tables/{table}/changes", response_class=StreamingResponse)
@@ -48,7 +49,7 @@ def subscription_routes(catalog: Catalog) -> APIRouter:
         last_event_id: Annotated[str | None, Header()] = None,
     ) -> StreamingResponse:
         """A table's changes as server-sent events, in order for each partition key."""
-        writer = EventWriter(filter, typed=format == "dynamodb", images=images)
+        writer = EventWriter(service, filter, typed=format == "dynamodb", images=images)
         found = await catalog.table(table)
         if table_id not in (None, found.spec.id.hex()):
             raise NotFound(f"The table {table} was deleted, and another has its name")

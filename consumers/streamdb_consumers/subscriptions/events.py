@@ -1,16 +1,18 @@
 """Changes as server-sent events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 from msgspec import json
 
+from streamdb.api import Service
+from streamdb.api.stream_records import RecordWriter
 from streamdb.expressions.patterns import compile_patterns
 from streamdb.model import plain
-from streamdb.model.changes import EXPIRY_PRINCIPAL, SEQUENCE_NUMBER_FORMAT
+from streamdb.model.changes import SEQUENCE_NUMBER_FORMAT
 from streamdb.model.tables import MICROS_PER_SECOND
 from streamdb.model.values import decode_item
-from streamdb.storage.records import Change
 from streamdb_consumers.reader import Batch
 
 _DATA = (
@@ -20,7 +22,8 @@ _DATA = (
 
 
 class EventWriter:
-    def __init__(self, patterns: Sequence[str], typed: bool, images: bool) -> None:
+    def __init__(self, service: Service, patterns: Sequence[str], typed: bool, images: bool) -> None:
+        self._service = service
         self._matches = compile_patterns(patterns) if patterns else None
         self._typed = typed
         self._images = images
@@ -29,10 +32,8 @@ class EventWriter:
         """The index and the JSON of each change that passes the filter."""
         number_format = SEQUENCE_NUMBER_FORMAT.format(partition=batch.partition).encode()
         snapshot = b"true" if batch.is_snapshot else b"false"
-        for index, change in enumerate(batch.changes):
-            number = number_format % batch.positions[index]
-            if self._matches is not None and not self._matches(_as_lambda_record(change, number)):
-                continue
+        for index in self._passing(batch):
+            change, number = batch.changes[index], number_format % batch.positions[index]
             key = change.key_json
             old, new = (change.old_json, change.new_json) if self._images else (b"", b"")
             if not self._typed:
@@ -50,25 +51,19 @@ class EventWriter:
             )
             yield index, _DATA % (change.event_name, *values)
 
+    def _passing(self, batch: Batch) -> Iterable[int]:
+        """A filter sees a change as a trigger's does."""
+        indexes, spec = range(len(batch.changes)), batch.table.spec
+        if self._matches is None:
+            return indexes
+        arn = self._service.table_arn(spec.name)
+        writer = RecordWriter(self._service.region, spec.id, batch.partition, "NEW_AND_OLD_IMAGES", arn)
+        records = map(json.decode, map(writer.json_of, batch.positions, batch.changes))
+        return compress(indexes, map(self._matches, records))
+
 
 def _as_plain(image: bytes) -> bytes:
     return json.encode(plain.to_plain(decode_item(image)))
-
-
-def _as_lambda_record(change: Change, number: bytes) -> dict[str, Any]:
-    images = {"Keys": change.key_json, "OldImage": change.old_json, "NewImage": change.new_json}
-    record: dict[str, Any] = {
-        "eventName": change.event_name.decode(),
-        "eventSource": "aws:dynamodb",
-        "dynamodb": {
-            "ApproximateCreationDateTime": change.time_micros // MICROS_PER_SECOND,
-            "SequenceNumber": number.decode(),
-            **{name: decode_item(image) for name, image in images.items() if image},
-        },
-    }
-    if change.cause == "expiry":
-        record["userIdentity"] = {"type": "Service", "principalId": EXPIRY_PRINCIPAL}
-    return record
 
 
 def change_event(event_id: bytes, data: bytes) -> bytes:

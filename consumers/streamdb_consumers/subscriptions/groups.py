@@ -19,6 +19,7 @@ from streamdb.engine.table import Table
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, LeaseLost, LimitExceeded, NotFound, Trimmed
 from streamdb.model.tables import ConsumerSpec
+from streamdb.storage.records import Checkpoint
 from streamdb_consumers.reader import Batch, Reader
 from streamdb_consumers.starts import cursors_for
 from streamdb_consumers.subscriptions.events import EventWriter, change_event, control_event
@@ -39,7 +40,8 @@ class Groups:
             if len(table.spec.groups) >= limits.SUBSCRIPTION_GROUPS:
                 raise LimitExceeded(f"A table can have at most {limits.SUBSCRIPTION_GROUPS} groups")
             groups = (*table.spec.groups, ConsumerSpec(new_id(), name, "group"))
-            await self._catalog.change(table, replace(table.spec, groups=groups), cursors_for(table, start))
+            checkpoint = Checkpoint(cursors_for(table, start))
+            await self._catalog.change(table, replace(table.spec, groups=groups), checkpoint)
         consumer = table.consumers[name]
         if consumer not in self._groups:
             self._groups[consumer] = SubscriptionGroup(table, consumer, may_repeat=not is_new)

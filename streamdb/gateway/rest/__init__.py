@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from streamdb.api import Service
+from streamdb.gateway.access import Access
 from streamdb.gateway.rest import items, queries, tables
 from streamdb.gateway.rest.routing import error_response
 
@@ -20,7 +21,7 @@ Tables and items as plain JSON. Numbers keep every digit. Sets and binary are wr
 """
 
 
-def create_app(service: Service, feature_routers: Iterable[APIRouter]) -> ASGIApp:
+def create_app(service: Service, access: Access, feature_routers: Iterable[APIRouter]) -> ASGIApp:
     app: FastAPI = FastAPIOffline(
         title="streamdb",
         version=version("streamdb"),
@@ -30,16 +31,14 @@ def create_app(service: Service, feature_routers: Iterable[APIRouter]) -> ASGIAp
         swagger_ui_parameters={"validatorUrl": None},
         exception_handlers={HTTPException: _no_such_route},
     )
-    app.state.service = service
+    app.state.service, app.state.access = service, access
 
     @app.api_route("/health", methods=["GET", "HEAD"], include_in_schema=False)
     async def health() -> Response:
         return Response(b'{"status":"ok"}\n', media_type="application/json")
 
-    for module in (tables, items, queries):
-        app.include_router(module.router, prefix="/v1/tables")
-    for router in feature_routers:
-        app.include_router(router, prefix="/v1")
+    for router in (tables.router, items.router, queries.router, *feature_routers):
+        app.include_router(router)
 
     async def route_by_raw_path(scope: Scope, receive: Receive, send: Send) -> None:
         """In the decoded path, a key's `%2F` could not be told from a separator."""

@@ -15,7 +15,7 @@ from streamdb.model.errors import Invalid, NotFound
 from streamdb.model.values import Item, decode_item, normalise_item
 from streamdb.storage.records import ItemRecord, item_json
 
-router = new_router("items")
+router = new_router("items", "/v1/tables")
 
 _PlainItem = Annotated[dict[str, Any], Body(examples=[{"total": 12.5, "tags": {"$ss": ["gift"]}}])]
 _Handler = Callable[..., Awaitable[Response]]

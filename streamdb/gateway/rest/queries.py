@@ -14,7 +14,7 @@ from streamdb.model.errors import Invalid, Refusal
 from streamdb.model.schema import IndexSchema, KeySchema
 from streamdb.model.values import encode_item
 
-router = new_router("queries")
+router = new_router("queries", "/v1/tables")
 
 
 class _Paging(Model):

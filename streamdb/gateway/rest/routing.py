@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from streamdb.api import Service
 from streamdb.api.requests import decode_json
 from streamdb.gateway.failures import answer_for
-from streamdb.gateway.messages import rest_error_body
+from streamdb.gateway.messages import ERROR_HEADER, rest_error_body
 from streamdb.model import limits, plain
 from streamdb.model.errors import Invalid, Refusal, TableNotFound
 
@@ -37,6 +37,8 @@ class _ExactRequest(Request):
 
 
 class _Route(APIRoute):
+    needs_admin = False
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         known_parameters = {parameter.alias for parameter in self.dependant.query_params}
@@ -49,6 +51,8 @@ class _Route(APIRoute):
 
         async def handle_exactly(request: Request) -> Response:
             try:
+                if self.needs_admin:
+                    check_admin(request)
                 if request.scope["query_string"] and (
                     unknown := request.query_params.keys() - known_parameters
                 ):
@@ -61,6 +65,10 @@ class _Route(APIRoute):
                 return error_response(refusal.rest_status, refusal.code, refusal.message)
 
         return handle_exactly
+
+
+class _AdminRoute(_Route):
+    needs_admin = True
 
 
 async def _with_json_body(request: Request, max_values: int) -> Request:
@@ -82,8 +90,19 @@ def _refusal_for(error: Exception) -> Refusal:
     return error.named() if isinstance(error, TableNotFound) else answer_for(error)
 
 
-def new_router(tag: str) -> APIRouter:
-    return APIRouter(route_class=_Route, tags=[tag], responses={"4XX": {"model": Error}})
+def new_router(tag: str | None, prefix: str = "/v1", needs_admin: bool = False) -> APIRouter:
+    """Without a tag, its routes are left out of the API's description."""
+    return APIRouter(
+        prefix=prefix,
+        route_class=_AdminRoute if needs_admin else _Route,
+        tags=[tag] if tag else None,
+        include_in_schema=tag is not None,
+        responses={"4XX": {"model": Error}},
+    )
+
+
+def check_admin(request: Request) -> None:
+    request.app.state.access.check_admin(request.state.signed)
 
 
 def service_of(request: Request) -> Service:
@@ -96,4 +115,4 @@ def json_response(document: Any, status: int = 200, headers: dict[str, str] | No
 
 
 def error_response(status: int, code: str, message: str) -> Response:
-    return Response(rest_error_body(code, message), status, media_type=_JSON)
+    return Response(rest_error_body(code, message), status, {ERROR_HEADER: code}, _JSON)

@@ -11,10 +11,11 @@ from streamdb.api.requests import convert, decode_json
 from streamdb.engine import splits
 from streamdb.gateway.rest.routing import Model, new_router, service_of
 from streamdb.model import limits
+from streamdb.model.changes import ViewType
 from streamdb.model.schema import KeyType
-from streamdb.model.tables import MICROS_PER_SECOND, ViewType
+from streamdb.model.tables import MICROS_PER_SECOND
 
-router = new_router("tables")
+router = new_router("tables", "/v1/tables")
 
 _TypeName = Literal["string", "number", "binary"]
 _KEY_TYPES: dict[_TypeName, KeyType] = {"string": "S", "number": "N", "binary": "B"}

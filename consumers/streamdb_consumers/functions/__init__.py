@@ -1,0 +1,1 @@
+"""Functions: their code and settings, and the warm processes that run them."""

@@ -1,0 +1,1 @@
+"""Triggers: a table's changes, delivered to a function by Lambda's rules."""
