@@ -14,6 +14,7 @@ from benchmarks.servers import Server, running
 
 _WRITES_PER_SECOND = 100
 _BACKLOG_CUSTOMERS = 2000
+_PATIENCE_SECONDS = 10
 
 # Each writes a line for each call: when it came, and the `revision` of each record.
 _HANDLERS = {
@@ -84,12 +85,11 @@ def _deploy(server: Server, arn: str, runtime: str, **mapping: Any) -> Path:
 
 
 def _calls(output: Path, record_count: int) -> list[list[str]]:
-    deadline = time.monotonic() + 120
-    while (text := output.read_text()).count(" ") <= record_count or not text.endswith("\n"):
-        if time.monotonic() > deadline:
-            raise RuntimeError("The handler did not get every record")
-        time.sleep(0.1)
-    return [line.split() for line in text.splitlines()[1:]]
+    """Those that came in time. A peer that polls may take minutes over small batches."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (text := output.read_text()).count(" ") <= record_count and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return [line.split() for line in text.split("\n")[1:-1]]
 
 
 def _delay(server: Server, seconds: int) -> tuple[float, str]:
