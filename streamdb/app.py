@@ -100,7 +100,10 @@ async def run_engine(
     splitter = Splitter(
         catalog, SplitPolicy(settings.split_size, settings.split_heat, settings.split_heat_period)
     )
-    service, dead_letters = Service(catalog, settings.region), DeadLetters(group)
+    service, dead_letters = (
+        Service(catalog, settings.region, surroundings.endpoint.address),
+        DeadLetters(group),
+    )
     functions = Functions(
         service, Host(surroundings, settings.max_handlers), folder.path.absolute() / "functions"
     )

@@ -10,7 +10,8 @@ from msgspec import Struct, msgpack
 
 from streamdb.engine.catalog import Catalog
 from streamdb.engine.consumers import Consumer
-from streamdb.engine.table import Table, stage_all
+from streamdb.engine.decisions import Decisions
+from streamdb.engine.table import Table
 from streamdb.engine.writes import Delete, Image
 from streamdb.model import limits
 from streamdb.model.errors import Refusal
@@ -150,13 +151,14 @@ class Expiry(Follower):
             return paused_seconds
 
         distinct = {write.stored_key: (self.table, write) for write in due.values()}
-        _, durable = stage_all(list(distinct.values()), self.table.clock.now_micros())
+        decisions = Decisions(list(distinct.values()))
+        decisions.stage(self.table.clock.now_micros())
         commit, checkpoint = self.consumer.group.gathering(), self.consumer.edit()
         commit.values.update(dict.fromkeys(due))
         checkpoint.entries_bytes = max(1, checkpoint.entries_bytes - sum(map(_entry_bytes, due)))
         self._sweep_from = keys.just_after(max(due))
         commit.on_settled.append(lambda is_durable: None if is_durable else self._look_again_from(start))
-        await asyncio.gather(durable, commit.durable())
+        await decisions.durable(commit)
         return 0
 
     def _due_entries(self, now_micros: int) -> dict[bytes, _Expire]:

@@ -3,7 +3,19 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, get_type_hints
 
-from streamdb.api import batches, items, queries, streams, tables, time_to_live
+from streamdb.api import (
+    account,
+    batches,
+    features_off,
+    items,
+    queries,
+    statements,
+    streams,
+    tables,
+    tags,
+    time_to_live,
+    transactions,
+)
 from streamdb.api.requests import RequestDecoder
 from streamdb.api.service import Service
 
@@ -30,6 +42,11 @@ _ITEM_OPERATIONS = _by_target(
     queries.scan,
     batches.batch_get_item,
     batches.batch_write_item,
+    transactions.transact_get_items,
+    transactions.transact_write_items,
+    statements.execute_statement,
+    statements.batch_execute_statement,
+    statements.execute_transaction,
 )
 _TABLE_OPERATIONS = _by_target(
     "DynamoDB_20120810",
@@ -40,6 +57,12 @@ _TABLE_OPERATIONS = _by_target(
     tables.list_tables,
     time_to_live.update_time_to_live,
     time_to_live.describe_time_to_live,
+    tags.tag_resource,
+    tags.untag_resource,
+    tags.list_tags_of_resource,
+    account.describe_limits,
+    account.describe_endpoints,
+    *features_off.OPERATIONS,
 )
 _STREAM_OPERATIONS = _by_target(
     "DynamoDBStreams_20120810",

@@ -1,27 +1,30 @@
 """BatchGetItem and BatchWriteItem."""
 
 from collections.abc import Sized
+from itertools import islice
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, json, to_builtins
 
 from streamdb.api import replies
-from streamdb.api.consumption import REPORTED, Consumption, all_added_to
+from streamdb.api.consumption import REPORTED, Consumptions, with_all_collection_metrics
 from streamdb.api.items import Projecting
 from streamdb.api.requests import (
     Attributes,
     CapacityReport,
     CollectionReport,
     Shape,
-    TableName,
+    TableReference,
     violated,
     violation,
 )
 from streamdb.api.service import Service
-from streamdb.engine.table import Table, stage_all
+from streamdb.engine.decisions import Decisions
+from streamdb.engine.table import Table, get_all
 from streamdb.engine.writes import Write, image_of
 from streamdb.model import limits
-from streamdb.model.errors import Invalid, TableNotFound
+from streamdb.model.errors import Invalid
+from streamdb.model.schema import KEY_MISMATCH, KeyMismatch
 from streamdb.model.values import normalise_item
 from streamdb.storage.records import item_size
 
@@ -31,7 +34,7 @@ class KeysAndAttributes(Projecting, kw_only=True):
 
 
 class BatchGetItem(Shape, kw_only=True):
-    request_items: dict[TableName, KeysAndAttributes]
+    request_items: dict[TableReference, KeysAndAttributes]
     return_consumed_capacity: CapacityReport | None = None
 
 
@@ -49,7 +52,7 @@ class WriteRequest(Shape):
 
 
 class BatchWriteItem(Shape, kw_only=True):
-    request_items: dict[TableName, list[WriteRequest]]
+    request_items: dict[TableReference, list[WriteRequest]]
     return_consumed_capacity: CapacityReport | None = None
     return_item_collection_metrics: CollectionReport | None = None
 
@@ -61,41 +64,44 @@ async def batch_get_item(service: Service, request: BatchGetItem) -> bytes:
             constraint = f"Member must have length less than or equal to {limits.BATCH_GET_KEYS}"
             raise violated(violation(None, f"RequestItems.{name}.member.Keys", constraint))
     _check_count("BatchGetItem", [part.keys for part in wanted.values()], limits.BATCH_GET_KEYS)
+    if len({part.attributes_to_get is None for part in wanted.values() if part.projects}) > 1:
+        raise Invalid(
+            "Can not use both expression and non-expression parameters in the same request: "
+            "Non-expression parameters: {AttributesToGet} Expression parameters: {ProjectionExpression}"
+        )
     projections = [part.projection() for part in wanted.values()]
-    tables = await service.catalog.tables(wanted)
-    stored_keys = [_stored_keys(table, wanted[table.spec.name].keys) for table in tables]
+    for part in wanted.values():
+        for key in part.keys:
+            normalise_item(key)
+    tables = await service.tables(wanted)
+    located = [
+        (table, table.keys.encode(key))
+        for table, part in zip(tables, wanted.values(), strict=True)
+        for key in part.keys
+    ]
+    check_distinct([stored_key for _, stored_key in located])
+    records = iter(await get_all(located))
 
     responses: dict[str, list[Raw]] = {}
     unprocessed: dict[str, Any] = {}
-    consumed = {table: Consumption(table, request.return_consumed_capacity) for table in tables}
+    consumed, is_metered = (
+        Consumptions(request.return_consumed_capacity),
+        request.return_consumed_capacity in REPORTED,
+    )
     bytes_left, json_bytes_left = limits.BATCH_GET_BYTES, limits.BATCH_GET_JSON_BYTES
-    for (name, part), table, projection, keys in zip(
-        wanted.items(), tables, projections, stored_keys, strict=True
-    ):
+    for (name, part), projection in zip(wanted.items(), projections, strict=True):
         found = responses[name] = []
-        for index, stored_key in enumerate(keys):
-            record = await table.get(stored_key)
-            if table.spec.deleted:
-                raise TableNotFound(name)
+        for index, record in enumerate(list(islice(records, len(part.keys)))):
             size_bytes = item_size(record)
             bytes_left, json_bytes_left = bytes_left - size_bytes, json_bytes_left - len(record or b"")
             if bytes_left < 0 or json_bytes_left < 0:
                 unprocessed[name] = replies.present(to_builtins(part)) | {"Keys": part.keys[index:]}
                 break
-            consumed[table].read(size_bytes, part.consistent_read)
+            if is_metered:
+                consumed[name].read(size_bytes, part.consistent_read)
             if record is not None:
                 found.append(Raw(replies.projected_json(record, projection)))
-
-    reply = json.encode({"Responses": responses, "UnprocessedKeys": unprocessed})
-    return all_added_to(reply, consumed.values()) if request.return_consumed_capacity in REPORTED else reply
-
-
-def _stored_keys(table: Table, keys: list[Attributes]) -> list[bytes]:
-    for key in keys:
-        normalise_item(key)
-    stored_keys = list(map(table.keys.encode, keys))
-    _check_distinct(stored_keys)
-    return stored_keys
+    return consumed.added_to(json.encode({"Responses": responses, "UnprocessedKeys": unprocessed}))
 
 
 async def batch_write_item(service: Service, request: BatchWriteItem) -> bytes:
@@ -108,28 +114,41 @@ async def batch_write_item(service: Service, request: BatchWriteItem) -> bytes:
             )
             raise violated(violation(f"'{{{name}=[{len(requests)} requests]}}'", "requestItems", constraint))
     _check_count("BatchWriteItem", list(wanted.values()), limits.BATCH_WRITE_REQUESTS)
-    tables = await service.catalog.tables(wanted)
-    writes = [(table, _write_of(table, each)) for table in tables for each in wanted[table.spec.name]]
-    _check_distinct([write.stored_key for _, write in writes])
+    tables = await service.tables(wanted)
+    writes = [
+        (table, _write_of(table, each))
+        for table, requests in zip(tables, wanted.values(), strict=True)
+        for each in requests
+    ]
+    check_distinct([write.stored_key for _, write in writes])
+    names = [name for name, requests in wanted.items() for _ in requests]
 
     # Freed now, the decoded items' memory is still in the CPU's cache for the next request.
     for requests in wanted.values():
         requests.clear()
-    outcomes, durable = stage_all(writes, service.clock.now_micros())
-    await durable
-    reply = b'{"UnprocessedItems":{}}'
-    if request.return_consumed_capacity not in REPORTED:
-        return reply
-    consumed = {table: Consumption(table, request.return_consumed_capacity) for table in tables}
-    for (table, _), outcome in zip(writes, outcomes, strict=True):
-        consumed[table].write(outcome)
-    return all_added_to(reply, consumed.values())
+    decisions = Decisions(writes)
+    if not decisions.refusals:
+        decisions.stage(service.clock.now_micros())
+    await decisions.durable()
+    for refusal in decisions.refusals.values():
+        raise refusal
+    consumed = Consumptions(request.return_consumed_capacity)
+    consumed.write_all(names, (table for table, _ in writes), decisions.outcomes)
+    reply = consumed.added_to(b'{"UnprocessedItems":{}}')
+    if request.return_item_collection_metrics == "SIZE":
+        written = [(name, table, write.key) for name, (table, write) in zip(names, writes, strict=True)]
+        return with_all_collection_metrics(reply, written)
+    return reply
 
 
 def _write_of(table: Table, request: WriteRequest) -> Write:
     put, delete = request.put_request, request.delete_request
     if put is not None and delete is None:
-        return table.put_of(put.item, image_of(put.item))
+        image = image_of(put.item)
+        try:
+            return table.put_of(put.item, image)
+        except KeyMismatch:
+            raise Invalid(KEY_MISMATCH) from None
     if delete is not None and put is None:
         normalise_item(delete.key)
         return table.delete_of(delete.key)
@@ -143,6 +162,6 @@ def _check_count(operation: str, parts: list[Sized], limit: int) -> None:
         raise Invalid(f"Too many items requested for the {operation} call")
 
 
-def _check_distinct(stored_keys: list[bytes]) -> None:
+def check_distinct(stored_keys: list[bytes]) -> None:
     if len(set(stored_keys)) != len(stored_keys):
         raise Invalid("Provided list of item keys contains duplicates")

@@ -1,22 +1,24 @@
-"""Global secondary indexes in the table calls: defining, changing and describing them."""
+"""Secondary indexes: defining, changing and describing them, and what may be read from one."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from streamdb.api import key_schemas, replies
+from streamdb.api import key_schemas
 from streamdb.api.key_schemas import AttributeDefinition, KeyName, KeySchemaElement
 from streamdb.api.requests import Shape, TableName
 from streamdb.api.service import Service
-from streamdb.api.table_settings import ThroughputChange, describe_throughput
+from streamdb.api.table_settings import ThroughputChange, describe_throughput, with_history
 from streamdb.engine.catalog import new_id
-from streamdb.engine.indexes import Index
+from streamdb.engine.indexes import GlobalIndex, Index
 from streamdb.engine.table import Table
 from streamdb.model import limits
-from streamdb.model.errors import Invalid, LimitExceeded, NotFound, invalid_parameter
+from streamdb.model.errors import Invalid, LimitExceeded, NotFound, TableNotFound, invalid_parameter
+from streamdb.model.schema import IndexSchema, KeySchema
 from streamdb.model.tables import IndexSpec, ProjectionType, TableSettings
 
 _IncludedNames = Annotated[
@@ -27,6 +29,41 @@ _IncludedNames = Annotated[
 class Projection(Shape, omit_defaults=True):
     projection_type: ProjectionType | None = None
     non_key_attributes: _IncludedNames | None = None
+
+    def index_spec(self, name: str, schema: IndexSchema, settings: TableSettings) -> IndexSpec:
+        kind, included = self.projection_type, self.non_key_attributes or []
+        if kind is None:
+            raise invalid_parameter("Unknown ProjectionType: null")
+        if (kind == "INCLUDE") != bool(included):
+            raise invalid_parameter(
+                f"ProjectionType is {kind}, but NonKeyAttributes is {'' if included else 'not '}specified"
+            )
+        if len(set(included)) != len(included):
+            raise invalid_parameter(f"Duplicate element in NonKeyAttributes of index: {name}")
+        return IndexSpec(new_id(), name, schema, kind, tuple(included), settings)
+
+
+class LocalSecondaryIndex(Shape):
+    index_name: TableName
+    key_schema: Annotated[list[KeySchemaElement], Meta(min_length=1, max_length=2)]
+    projection: Projection
+
+    def to_spec(self, definitions: list[AttributeDefinition], table_schema: KeySchema) -> IndexSpec:
+        if table_schema.sort is None:
+            raise invalid_parameter(
+                "Table KeySchema does not have a range key, which is required when specifying a "
+                "LocalSecondaryIndex"
+            )
+        schema = key_schemas.index_schema_from(self.key_schema, definitions)
+        if not schema.sort_attributes:
+            raise invalid_parameter(f"Index KeySchema does not have a range key for index: {self.index_name}")
+        if schema.partition_attributes != table_schema.partition_attributes:
+            raise invalid_parameter(
+                "Index KeySchema does not have the same leading hash key as table KeySchema for index: "
+                f"{self.index_name}. index hash key: {schema.attributes[0].name}, "
+                f"table hash key: {table_schema.partition.name}"
+            )
+        return self.projection.index_spec(self.index_name, schema, TableSettings())
 
 
 class IndexThroughput(ThroughputChange, kw_only=True):
@@ -51,17 +88,8 @@ class GlobalSecondaryIndex(IndexThroughput, kw_only=True):
 
     def to_spec(self, definitions: list[AttributeDefinition], table_settings: TableSettings) -> IndexSpec:
         schema = key_schemas.index_schema_from(self.key_schema, definitions)
-        kind, included = self.projection.projection_type, self.projection.non_key_attributes or []
-        if kind is None:
-            raise invalid_parameter("Unknown ProjectionType: null")
-        if (kind == "INCLUDE") != bool(included):
-            raise invalid_parameter(
-                f"ProjectionType is {kind}, but NonKeyAttributes is {'' if included else 'not '}specified"
-            )
-        if len(set(included)) != len(included):
-            raise invalid_parameter(f"Duplicate element in NonKeyAttributes of index: {self.index_name}")
-        settings = self.settings_for(TableSettings(), table_settings)
-        return IndexSpec(new_id(), self.index_name, schema, kind, tuple(included), settings)
+        spec = self.projection.index_spec(self.index_name, schema, TableSettings())
+        return replace(spec, settings=self.settings_for(spec.settings, table_settings))
 
 
 class NamedIndex(Shape):
@@ -74,12 +102,17 @@ class GlobalSecondaryIndexUpdate(Shape):
     delete: NamedIndex | None = None
 
 
-def check_together(indexes: tuple[IndexSpec, ...]) -> None:
-    names = [index.name for index in indexes]
-    if len(names) > limits.GLOBAL_INDEXES:
+def check_together(indexes: tuple[IndexSpec, ...], local_indexes: tuple[IndexSpec, ...]) -> None:
+    if len(local_indexes) > limits.LOCAL_INDEXES:
+        raise invalid_parameter(
+            f"Number of LocalSecondaryIndexes exceeds per-table limit of {limits.LOCAL_INDEXES}"
+        )
+    if len(indexes) > limits.GLOBAL_INDEXES:
         raise invalid_parameter(
             f"GlobalSecondaryIndex count exceeds the per-table limit of {limits.GLOBAL_INDEXES}"
         )
+    indexes += local_indexes
+    names = [index.name for index in indexes]
     for name in names:
         if names.count(name) > 1:
             raise invalid_parameter(f"Duplicate index name: {name}")
@@ -94,6 +127,7 @@ def updated(
     updates: list[GlobalSecondaryIndexUpdate],
     definitions: list[AttributeDefinition],
     table_settings: TableSettings,
+    now_micros: int,
 ) -> tuple[IndexSpec, ...]:
     actions = _one_action_each(updates)
     structural = {name for name, action in actions.items() if type(action) is not IndexThroughput}
@@ -109,12 +143,13 @@ def updated(
         if isinstance(action, GlobalSecondaryIndex):
             raise Invalid(f"Attempting to create an index which already exists: {index.name}")
         if isinstance(action, IndexThroughput):
-            indexes.append(replace(index, settings=action.settings_for(index.settings, table_settings)))
+            settings = action.settings_for(index.settings, table_settings)
+            indexes.append(replace(index, settings=with_history(index.settings, settings, now_micros)))
     for name, added in actions.items():
         if not isinstance(added, GlobalSecondaryIndex):
             raise NotFound(f"Requested resource not found: Index: {name} not found")
         indexes.append(added.to_spec(definitions, table_settings))
-    check_together(tuple(indexes))
+    check_together(tuple(indexes), table.spec.local_indexes)
     return tuple(indexes)
 
 
@@ -137,7 +172,7 @@ def _one_action_each(updates: list[GlobalSecondaryIndexUpdate]) -> dict[str, Ind
     return actions
 
 
-async def give_a_moment(table: Table, index: Index) -> None:
+async def give_a_moment(table: Table, index: GlobalIndex) -> None:
     """Let an index catch up with the acknowledged writes, so that a user's test needs no sleep."""
     if not table.index_policy.delay_seconds and not table.has_handled(index.consumer, table.positions()):
         with suppress(TimeoutError):
@@ -145,18 +180,53 @@ async def give_a_moment(table: Table, index: Index) -> None:
                 await table.caught_up(index.consumer)
 
 
-def describe(service: Service, table: Table, index: Index) -> dict[str, Any]:
-    spec, checkpoint, backfilling = index.spec, index.consumer.checkpoint.durable, index.consumer.in_snapshot
-    return replies.present(
-        {
-            "IndexName": spec.name,
-            "IndexArn": f"{service.table_arn(table.spec.name)}/index/{spec.name}",
-            "IndexStatus": "CREATING" if backfilling else "ACTIVE",
-            "Backfilling": backfilling or None,
-            "KeySchema": key_schemas.elements_of(spec.schema),
-            "Projection": Projection(spec.projection_type, list(spec.included) or None),
-            "ItemCount": checkpoint.entry_count,
-            "IndexSizeBytes": checkpoint.entries_bytes,
-            **describe_throughput(spec.settings),
-        }
+async def readable(service: Service, table: Table, name: str) -> Index:
+    index = table.index(name)
+    if isinstance(index, GlobalIndex):
+        await give_a_moment(table, index)
+        if not await service.catalog.still(table):
+            raise TableNotFound(table.spec.name)
+        index = table.index(name)
+        if isinstance(index, GlobalIndex) and index.consumer.in_snapshot:
+            raise Invalid(f"Cannot read from backfilling global secondary index: {name}")
+    return index
+
+
+def check_projected(index: GlobalIndex, attributes: Iterable[str]) -> None:
+    if missing := _unprojected(index, attributes):
+        raise invalid_parameter(f"Global secondary index {index.spec.name} does not project [{missing}]")
+
+
+def check_filterable(index: Index, attributes: Iterable[str]) -> None:
+    if missing := _unprojected(index, sorted(attributes)):
+        raise invalid_parameter(
+            f"Secondary index {index.spec.name} does not project one or more filter attributes: [{missing}]"
+        )
+
+
+def _unprojected(index: Index, attributes: Iterable[str]) -> str:
+    return (
+        ""
+        if index.projected is None
+        else ", ".join(name for name in attributes if name not in index.projected)
     )
+
+
+def describe(service: Service, table: Table, index: Index) -> dict[str, Any]:
+    spec, totals = index.spec, index.totals.durable
+    description = {
+        "IndexName": spec.name,
+        "IndexArn": f"{service.table_arn(table.spec.name)}/index/{spec.name}",
+        "KeySchema": key_schemas.elements_of(spec.schema),
+        "Projection": Projection(spec.projection_type, list(spec.included) or None),
+        "ItemCount": totals.entry_count,
+        "IndexSizeBytes": totals.entries_bytes,
+    }
+    if not isinstance(index, GlobalIndex):
+        return description
+    status = (
+        {"IndexStatus": "CREATING", "Backfilling": True}
+        if index.consumer.in_snapshot
+        else {"IndexStatus": "ACTIVE"}
+    )
+    return description | status | describe_throughput(spec.settings, service.clock.now_micros())

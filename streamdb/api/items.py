@@ -3,16 +3,23 @@
 from typing import Literal
 
 from streamdb.api import legacy, replies
-from streamdb.api.consumption import REPORTED, Consumption
-from streamdb.api.requests import Attributes, CapacityReport, CollectionReport, Shape, TableName
+from streamdb.api.consumption import REPORTED, Consumption, collection_metrics, with_member
+from streamdb.api.requests import (
+    Attributes,
+    CapacityReport,
+    CollectionReport,
+    Shape,
+    TableReference,
+)
 from streamdb.api.service import Service
+from streamdb.api.writing import NO_TERMS, Terms
 from streamdb.engine.table import Outcome, Table
-from streamdb.engine.writes import Edit, Guard, image_of
-from streamdb.expressions import Expressions, Projection, Update, prepare
+from streamdb.engine.writes import image_of
+from streamdb.expressions import Projection, prepare
 from streamdb.expressions.prepare import Texts
-from streamdb.model.errors import ConditionFailed, Invalid, invalid_parameter
-from streamdb.model.values import Item, encode_item, normalise_item, open_item, pick_attributes
-from streamdb.storage.records import item_json, item_size
+from streamdb.model.errors import Invalid
+from streamdb.model.values import Item, normalise_item
+from streamdb.storage.records import item_size
 
 
 class Projecting(Shape, kw_only=True):
@@ -23,6 +30,10 @@ class Projecting(Shape, kw_only=True):
     projection_expression: str | None = None
     expression_attribute_names: dict[str, str] | None = None
     attributes_to_get: legacy.AttributesToGet | None = None
+
+    @property
+    def projects(self) -> bool:
+        return self.projection_expression is not None or self.attributes_to_get is not None
 
     def projection(self) -> Projection | None:
         text, names = self.projection_expression, self.expression_attribute_names
@@ -35,13 +46,13 @@ class Projecting(Shape, kw_only=True):
 
 
 class GetItem(Projecting, kw_only=True):
-    table_name: TableName
+    table_name: TableReference
     key: Attributes
     return_consumed_capacity: CapacityReport | None = None
 
 
 class _Writing(Shape, kw_only=True):
-    table_name: TableName
+    table_name: TableReference
     return_values: Literal["ALL_NEW", "UPDATED_OLD", "ALL_OLD", "NONE", "UPDATED_NEW"] | None = None
     return_consumed_capacity: CapacityReport | None = None
     return_item_collection_metrics: CollectionReport | None = None
@@ -70,108 +81,73 @@ class UpdateItem(_Writing, kw_only=True):
 async def get_item(service: Service, request: GetItem) -> bytes:
     normalise_item(request.key)
     projection = request.projection()
-    table = await service.catalog.table(request.table_name)
+    table = await service.table(request.table_name)
     record = await table.get(table.keys.encode(request.key))
     reply = b"{}" if record is None else b'{"Item":%b}' % replies.projected_json(record, projection)
     if request.return_consumed_capacity in REPORTED:
-        consumption = Consumption(table, request.return_consumed_capacity)
+        consumption = Consumption(request.table_name, request.return_consumed_capacity)
         return consumption.read(item_size(record), request.consistent_read).added_to(reply)
     return reply
 
 
 async def put_item(service: Service, request: PutItem) -> bytes:
     image = image_of(request.item)
-    guard = _replacement_guard(request)
-    table = await service.catalog.table(request.table_name)
-    put = table.put_of(request.item, image, guard)
+    terms = _replacement_terms(request)
+    table = await service.table(request.table_name)
+    put = table.put_of(request.item, image, terms.guard())
     request.item.clear()  # As in a batch: free it while its memory is in the CPU's cache.
-    return _reply(request, table, await table.write(put))
+    return _reply(request, terms, table, put.key, await table.write(put))
 
 
 async def delete_item(service: Service, request: DeleteItem) -> bytes:
     normalise_item(request.key)
-    guard = _replacement_guard(request)
-    table = await service.catalog.table(request.table_name)
-    return _reply(request, table, await table.write(table.delete_of(request.key, guard)))
+    terms = _replacement_terms(request)
+    table = await service.table(request.table_name)
+    return _reply(
+        request, terms, table, request.key, await table.write(table.delete_of(request.key, terms.guard()))
+    )
 
 
 async def update_item(service: Service, request: UpdateItem) -> bytes:
-    key = request.key
-    normalise_item(key)
+    normalise_item(request.key)
     texts = (
         ("UpdateExpression", request.update_expression),
         ("ConditionExpression", request.condition_expression),
     )
-    expressions = _prepare(request, texts, request.attribute_updates)
-    values = request.expression_attribute_values
-    update = expressions.update or _NO_UPDATE
-    table = await service.catalog.table(request.table_name)
-    stored_key = table.keys.encode(key)
-    for name in key:
-        if name in update.attributes:
-            raise invalid_parameter(f"Cannot update attribute {name}. This attribute is part of the key")
-
-    def apply(old: Item | None) -> Item | None:
-        _check_condition(request, expressions, old)
-        new = update(old or key, values or {})
-        return new if old or update.creates else None
-
-    edit = Edit(
-        key, stored_key, None, apply, expressions.attributes, update.attributes, table.check_index_keys
-    )
-    old, _ = outcome = await table.write(edit)
-    parts: Item = {}
-    if request.return_values == "UPDATED_NEW":
-        before = key if old is None else pick_attributes(item_json(old), expressions.attributes)
-        parts = update.written_parts(before, values or {})
-    elif request.return_values == "UPDATED_OLD" and old is not None:
-        parts = update.replaced_parts(pick_attributes(item_json(old), update.attributes))
-    return _reply(request, table, outcome, parts)
+    terms = _terms(request, texts, request.attribute_updates)
+    table = await service.table(request.table_name)
+    return _reply(request, terms, table, request.key, await table.write(terms.edit(table, request.key)))
 
 
-_NO_UPDATE = Update([])
-
-
-def _prepare(request: _Writing, texts: Texts, updates: legacy.AttributeUpdates | None = None) -> Expressions:
-    """Leaves in the request the values that the expressions need."""
+def _terms(request: _Writing, texts: Texts, updates: legacy.AttributeUpdates | None = None) -> Terms:
     names, values = request.expression_attribute_names, request.expression_attribute_values
     expected, operator = request.expected, request.conditional_operator
     if updates is None and expected is None and operator is None:
-        return prepare(texts, names, values)
-    expressions, request.expression_attribute_values = legacy.lower(
-        texts, names, values, updates=updates, test=("Expected", expected), operator=operator
-    )
-    return expressions
+        expressions = prepare(texts, names, values)
+    else:
+        expressions, values = legacy.lower(
+            texts, names, values, updates=updates, test=("Expected", expected), operator=operator
+        )
+    return Terms(expressions, values or {}, request.return_values_on_condition_check_failure == "ALL_OLD")
 
 
-def _replacement_guard(request: _Writing) -> Guard | None:
+def _replacement_terms(request: _Writing) -> Terms:
     """Check what PutItem and DeleteItem share."""
     if request.return_values not in (None, "NONE", "ALL_OLD"):
         raise Invalid("ReturnValues can only be ALL_OLD or NONE")
     text, names = request.condition_expression, request.expression_attribute_names
     values = request.expression_attribute_values
     if text is None and names is None and values is None and request.expected is None:
-        return None
-    expressions = _prepare(request, (("ConditionExpression", text),))
-    return lambda old: _check_condition(
-        request, expressions, None if old is None else open_item(item_json(old), expressions.attributes)
-    )
+        return NO_TERMS
+    return _terms(request, (("ConditionExpression", text),))
 
 
-def _check_condition(request: _Writing, expressions: Expressions, old: Item | None) -> None:
-    test = expressions.test
-    if test is not None and not test(old or {}, request.expression_attribute_values or {}):
-        wanted = request.return_values_on_condition_check_failure == "ALL_OLD"
-        raise ConditionFailed(encode_item(old) if old and wanted else None)
-
-
-def _reply(request: _Writing, table: Table, outcome: Outcome, updated_parts: Item | None = None) -> bytes:
-    old, new = outcome
-    reply, wanted = b"{}", request.return_values
-    if updated_parts:
-        reply = b'{"Attributes":%b}' % encode_item(updated_parts)
-    elif record := old if wanted == "ALL_OLD" else new if wanted == "ALL_NEW" else None:
-        reply = b'{"Attributes":%b}' % item_json(record)
+def _reply(request: _Writing, terms: Terms, table: Table, key: Item, outcome: Outcome) -> bytes:
+    attributes = request.return_values and terms.returned(request.return_values, key, *outcome)
+    reply = b'{"Attributes":%b}' % attributes if attributes else b"{}"
     if request.return_consumed_capacity in REPORTED:
-        return Consumption(table, request.return_consumed_capacity).write(outcome).added_to(reply)
+        consumption = Consumption(request.table_name, request.return_consumed_capacity)
+        reply = consumption.write(table, outcome).added_to(reply)
+    if request.return_item_collection_metrics == "SIZE":
+        reply = with_member(reply, "ItemCollectionMetrics", collection_metrics(table, key))
     return reply

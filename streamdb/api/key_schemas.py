@@ -1,6 +1,5 @@
 """Key schemas in DynamoDB's shapes."""
 
-from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -9,7 +8,7 @@ from streamdb.api.requests import Shape
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, invalid_parameter
 from streamdb.model.schema import IndexSchema, KeyAttribute, KeySchema, KeyType
-from streamdb.model.tables import IndexSpec
+from streamdb.model.tables import TableSpec
 
 KeyName = Annotated[str, Meta(min_length=1, max_length=255)]
 
@@ -77,10 +76,24 @@ def elements_of(schema: KeySchema | IndexSchema) -> list[KeySchemaElement]:
     ]
 
 
-def definitions_of(schema: KeySchema, indexes: Iterable[IndexSpec]) -> list[AttributeDefinition]:
+def definitions_of(spec: TableSpec) -> list[AttributeDefinition]:
     """Only what a key uses is defined, so removing an index prunes its definitions."""
-    attributes = [
-        *schema.attributes,
-        *(attribute for index in indexes for attribute in index.schema.attributes),
-    ]
-    return [AttributeDefinition(attribute.name, attribute.type) for attribute in dict.fromkeys(attributes)]
+    schemas: list[KeySchema | IndexSchema] = [spec.schema]
+    schemas += (index.schema for index in (*spec.local_indexes, *spec.indexes))
+    attributes = dict.fromkeys(attribute for schema in schemas for attribute in schema.attributes)
+    return [AttributeDefinition(attribute.name, attribute.type) for attribute in attributes]
+
+
+def check_all_used(spec: TableSpec, definitions: list[AttributeDefinition]) -> None:
+    used = definitions_of(spec)
+    if len(used) == len(definitions):
+        return
+    if not (spec.indexes or spec.local_indexes):
+        raise invalid_parameter(
+            "Number of attributes in KeySchema does not exactly match "
+            "number of attributes defined in AttributeDefinitions"
+        )
+    defined, in_keys = (", ".join(each.attribute_name for each in listed) for listed in (definitions, used))
+    raise invalid_parameter(
+        f"Some AttributeDefinitions are not used. AttributeDefinitions: [{defined}], keys used: [{in_keys}]"
+    )

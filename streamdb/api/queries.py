@@ -1,6 +1,5 @@
 """Query and Scan."""
 
-import sys
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -8,23 +7,21 @@ from msgspec import Meta
 from streamdb.api import indexes, legacy
 from streamdb.api.consumption import REPORTED, Consumption
 from streamdb.api.items import Projecting
-from streamdb.api.requests import Attributes, CapacityReport, TableName, violated, violation
+from streamdb.api.requests import Attributes, CapacityReport, TableName, TableReference, violated, violation
 from streamdb.api.service import Service
-from streamdb.engine.indexes import Index
-from streamdb.engine.pacing import Pacer
-from streamdb.engine.pages import read_page
+from streamdb.engine.indexes import GlobalIndex, Index
+from streamdb.engine.pages import Page, Selection
 from streamdb.engine.table import Table
-from streamdb.expressions import Expressions, prepare
+from streamdb.expressions import Expressions, Projection, prepare
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, invalid_parameter
 from streamdb.model.tables import HASH_SPACE
-from streamdb.model.values import encode_item, normalise_item, open_item, pick_attributes
+from streamdb.model.values import encode_item, normalise_item
 from streamdb.storage import keys
-from streamdb.storage.records import ITEM_JSON_START, ItemRecord, item_json, item_size
 
 
 class _Paging(Projecting, kw_only=True):
-    table_name: TableName
+    table_name: TableReference
     index_name: TableName | None = None
     select: Literal["SPECIFIC_ATTRIBUTES", "COUNT", "ALL_ATTRIBUTES", "ALL_PROJECTED_ATTRIBUTES"] | None = (
         None
@@ -88,7 +85,8 @@ async def query(service: Service, request: Query) -> bytes:
                 else "The provided starting key is outside query boundaries based on provided conditions"
             )
         start, end = (start, start_key) if reverse else (keys.just_after(start_key), end)
-    return await page.read((start, end), reverse)
+    await page.read((start, end), reverse)
+    return _reply(request, page)
 
 
 async def scan(service: Service, request: Scan) -> bytes:
@@ -106,7 +104,8 @@ async def scan(service: Service, request: Scan) -> bytes:
                 f"ExclusiveStartKey with correct Segment. TotalSegments: {total} Segment: {segment}"
             )
         start = keys.just_after(start_key)
-    return await page.read((start, end), reverse=False)
+    await page.read((start, end), reverse=False)
+    return _reply(request, page)
 
 
 def _segment(request: Scan) -> tuple[int, int]:
@@ -162,14 +161,13 @@ def _prepare(
 
 
 def _check_select(request: _Paging) -> None:
-    projects = request.projection_expression is not None or request.attributes_to_get is not None
     if request.select == "SPECIFIC_ATTRIBUTES":
-        if not projects:
+        if not request.projects:
             raise Invalid(
                 "Must specify the AttributesToGet or ProjectionExpression "
                 "when choosing to get SPECIFIC_ATTRIBUTES"
             )
-    elif projects:
+    elif request.projects:
         parameter = "AttributesToGet" if request.attributes_to_get else "ProjectionExpression"
         choice = "only the Count" if request.select == "COUNT" else request.select
         raise Invalid(f"Cannot specify the {parameter} when choosing to get {choice}")
@@ -177,33 +175,38 @@ def _check_select(request: _Paging) -> None:
         raise Invalid("ALL_PROJECTED_ATTRIBUTES can be used only when Querying using an IndexName")
 
 
-async def _new_page(service: Service, request: Query | Scan, expressions: Expressions) -> "_Page":
-    table = await service.catalog.table(request.table_name)
-    if request.index_name is None:
-        return _Page(request, expressions, table, None)
-    await indexes.give_a_moment(table, _index(table, request, expressions))
-    table = await service.catalog.table(request.table_name)
-    index = _index(table, request, expressions)
-    if index.consumer.in_snapshot:
-        raise Invalid(f"Cannot read from backfilling global secondary index: {request.index_name}")
-    return _Page(request, expressions, table, index)
+async def _new_page(service: Service, request: Query | Scan, expressions: Expressions) -> Page:
+    table, values = await service.table(request.table_name), request.expression_attribute_values or {}
+    index, projection, attributes, fetches = None, expressions.projection, expressions.attributes, False
+    if request.index_name is not None:
+        _check_global_index(table.index(request.index_name), request, expressions)
+        index = await indexes.readable(service, table, request.index_name)
+        if index.projected is not None and not isinstance(index, GlobalIndex):
+            wants_all = request.select == "ALL_ATTRIBUTES"
+            fetches = wants_all or not attributes <= index.projected
+            if fetches and projection is None and not wants_all:  # Only the filter needs the items.
+                projection, attributes = (
+                    Projection.of_attributes(index.projected),
+                    attributes | index.projected,
+                )
+    return Page(
+        table, index, Selection(expressions.test, values, projection, attributes, fetches), request.limit
+    )
 
 
-def _index(table: Table, request: _Paging, expressions: Expressions) -> Index:
-    name = request.index_name or ""
-    index = table.index(name)
+def _check_global_index(index: Index, request: _Paging, expressions: Expressions) -> None:
+    if not isinstance(index, GlobalIndex):
+        return
     if request.consistent_read:
         raise Invalid("Consistent reads are not supported on global secondary indexes")
-    if index.projected is not None:
-        if request.select == "ALL_ATTRIBUTES":
-            raise invalid_parameter(
-                f"Select type ALL_ATTRIBUTES is not supported for global secondary index {name} "
-                "because its projection type is not ALL"
-            )
-        wanted = expressions.projection.attributes if expressions.projection else ()
-        if missing := [attribute for attribute in wanted if attribute not in index.projected]:
-            raise invalid_parameter(f"Global secondary index {name} does not project [{', '.join(missing)}]")
-    return index
+    if index.projected is not None and request.select == "ALL_ATTRIBUTES":
+        raise invalid_parameter(
+            f"Select type ALL_ATTRIBUTES is not supported for global secondary index {index.spec.name} "
+            "because its projection type is not ALL"
+        )
+    indexes.check_projected(index, expressions.projection.attributes if expressions.projection else ())
+    if isinstance(request, Query):
+        indexes.check_filterable(index, expressions.tested_attributes)
 
 
 def _start_key(source: Table | Index, key: Attributes) -> bytes:
@@ -214,50 +217,15 @@ def _start_key(source: Table | Index, key: Attributes) -> bytes:
         raise Invalid(f"The provided starting key is invalid: {error}") from None
 
 
-class _Page:
-    """Gathers the items that pass the filter, and writes the reply."""
-
-    def __init__(
-        self, request: Query | Scan, expressions: Expressions, table: Table, index: Index | None
-    ) -> None:
-        self.source = index or table
-        self._table = table
-        self._index = index
-        self._request = request
-        self._expressions = expressions
-        self._items: list[bytes] = []
-        self._scanned_count = 0
-        self._scanned_bytes = 0
-
-    async def read(self, key_range: keys.Range, reverse: bool) -> bytes:
-        request, max_items = self._request, self._request.limit or sys.maxsize
-        last = await read_page(self._table, self._index, key_range, max_items, reverse, self._take)
-        counts = b'"Count":%d,"ScannedCount":%d' % (len(self._items), self._scanned_count)
-        if last is not None:
-            last_key = pick_attributes(item_json(last), self.source.keys.names)
-            counts += b',"LastEvaluatedKey":' + encode_item(last_key)
-        if request.select == "COUNT":
-            reply = b"{%b}" % counts
-        else:
-            reply = b"".join((b'{"Items":[', b",".join(self._items), b"],", counts, b"}"))
-        if request.return_consumed_capacity in REPORTED:
-            consumption = Consumption(self._table, request.return_consumed_capacity)
-            return consumption.read(self._scanned_bytes, request.consistent_read, self._index).added_to(reply)
-        return reply
-
-    async def _take(self, rows: list[ItemRecord]) -> None:
-        self._scanned_count += len(rows)
-        if self._request.return_consumed_capacity in REPORTED:
-            self._scanned_bytes += sum(map(item_size, rows))
-        stored = [row[ITEM_JSON_START:] for row in rows]
-        test, projection = self._expressions.test, self._expressions.projection
-        if test is None and projection is None:
-            self._items += stored
-            return
-        values = self._request.expression_attribute_values or {}
-        pacer = Pacer()  # A filter's cost has little to do with the size of its rows.
-        for json in stored:
-            await pacer.pause_if_due()
-            item = open_item(json, self._expressions.attributes)
-            if test is None or test(item, values):
-                self._items.append(json if projection is None else encode_item(projection(item)))
+def _reply(request: _Paging, page: Page) -> bytes:
+    counts = b'"Count":%d,"ScannedCount":%d' % (len(page.items), len(page.rows))
+    if page.is_full:
+        counts += b',"LastEvaluatedKey":' + encode_item(page.last_key)
+    if request.select == "COUNT":
+        reply = b"{%b}" % counts
+    else:
+        reply = b"".join((b'{"Items":[', b",".join(page.items), b"],", counts, b"}"))
+    if request.return_consumed_capacity in REPORTED:
+        consumption = Consumption(request.table_name, request.return_consumed_capacity)
+        return consumption.read_page(page, request.consistent_read).added_to(reply)
+    return reply

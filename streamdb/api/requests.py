@@ -24,12 +24,15 @@ class Shape(Struct, rename="pascal", forbid_unknown_fields=True, kw_only=True, g
 
 
 TableName = Annotated[str, Meta(min_length=3, max_length=255, pattern=r"\A[a-zA-Z0-9_.-]+\Z")]
+_TABLE_REFERENCE = r"\A(?:[a-zA-Z0-9_.-]{3,255}\Z|arn:)"
+_is_table_reference = re.compile(_TABLE_REFERENCE).match
+TableReference = Annotated[str, Meta(max_length=1024, pattern=_TABLE_REFERENCE)]
+"""A name or an ARN."""
 Attributes = dict[str, Any]
 """An item, a key or `:values`, still to be normalised."""
 ListingLimit = Annotated[int, Meta(ge=1, le=limits.LISTING_ENTRIES)]
 CapacityReport = Literal["INDEXES", "TOTAL", "NONE"]
 CollectionReport = Literal["SIZE", "NONE"]
-"""Only tables with local indexes have item collections to report on."""
 
 R = TypeVar("R", bound=Shape)
 
@@ -57,6 +60,12 @@ def convert(members: dict[str, Any], shape: type[R]) -> R:
         return msgspec.convert(members, shape)
     except msgspec.ValidationError as error:
         raise _explain(members, shape, error) from None
+
+
+def check_table_reference(text: str) -> None:
+    """For one that comes inside a statement."""
+    if not _is_table_reference(text):
+        raise violated(*_violations(text, TableName, "tableName"))
 
 
 def decode_json(body: bytes, decoder: msgspec.json.Decoder[Any] | None = None) -> Any:
@@ -96,6 +105,8 @@ def _explain(request: Any, shape: type[Shape], error: msgspec.ValidationError) -
 
 
 def _violations(value: Any, annotation: Any, path: str) -> Iterator[str]:
+    if annotation == TableReference and not str(value).startswith("arn:"):
+        annotation = TableName
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
         if value is not None:

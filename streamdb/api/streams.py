@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, json
 
 from streamdb.api import key_schemas, replies
-from streamdb.api.requests import ListingLimit, Shape, TableName
+from streamdb.api.requests import ListingLimit, Shape, TableReference
 from streamdb.api.service import Service
 from streamdb.api.shard_iterators import ShardIterator
 from streamdb.api.stream_records import RecordWriter
@@ -29,7 +29,7 @@ _TRIMMED = "The operation attempted to read past the oldest stream record in a s
 
 
 class ListStreams(Shape):
-    table_name: TableName | None = None
+    table_name: TableReference | None = None
     limit: ListingLimit | None = None
     exclusive_start_stream_arn: StreamArn | None = None
 
@@ -65,9 +65,10 @@ async def list_streams(service: Service, request: ListStreams) -> bytes:
     start = (
         ("", "") if request.exclusive_start_stream_arn is None else _names(request.exclusive_start_stream_arn)
     )
-    names = [name for name in service.catalog.stream_names() if request.table_name in (None, name[0])]
-    if request.table_name is not None and not names:
-        await named_table(service, request.table_name)
+    wanted = request.table_name and service.name_of(request.table_name)
+    names = [name for name in service.catalog.stream_names() if wanted in (None, name[0])]
+    if wanted is not None and not names:
+        await named_table(service, wanted)
     limit = request.limit or limits.LISTING_ENTRIES
     streams = [
         {"StreamArn": service.stream_arn(table_name, label), "TableName": table_name, "StreamLabel": label}

@@ -2,8 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, field
-from msgspec.structs import replace
+from msgspec import Meta, field, to_builtins
+from msgspec.structs import astuple, replace
 
 from streamdb.api.replies import present
 from streamdb.api.requests import Shape
@@ -12,7 +12,10 @@ from streamdb.model.tables import MICROS_PER_SECOND, BillingMode, TableClass, Ta
 
 _MAX_LONG = 2**63 - 1
 _Units = Annotated[int, Meta(ge=1, le=_MAX_LONG)]
-_UnitsOrUnlimited = Annotated[int, Meta(ge=-1, le=_MAX_LONG)]
+_Long = Annotated[int, Meta(le=_MAX_LONG)]
+_NO_MAXIMUM = -1
+_MICROS_PER_DAY = 86_400 * MICROS_PER_SECOND
+_ON_DEMAND_WARM = Units(12_000, 4000)
 _DEFAULT_KMS_KEY = "alias/aws/dynamodb"
 
 
@@ -22,8 +25,24 @@ class ProvisionedThroughput(Shape):
 
 
 class OnDemandThroughput(Shape):
-    max_read_request_units: _UnitsOrUnlimited | None = None
-    max_write_request_units: _UnitsOrUnlimited | None = None
+    max_read_request_units: _Long | None = None
+    max_write_request_units: _Long | None = None
+
+    def given(self) -> dict[str, int]:
+        return present(to_builtins(self))
+
+    def check(self, may_remove: bool) -> None:
+        for name, units in self.given().items():
+            if units < 1 and not (may_remove and units == _NO_MAXIMUM):
+                raise invalid_parameter(
+                    f"Requested {name} for OnDemandThroughput for table is outside of valid range"
+                )
+
+    def merged_into(self, maximum: Units | None) -> Units | None:
+        self.check(may_remove=True)
+        merged = _merged(maximum, self.max_read_request_units, self.max_write_request_units)
+        read, write = (None if units == _NO_MAXIMUM else units for units in (merged.read, merged.write))
+        return Units(read, write) if read or write else None
 
 
 class WarmThroughput(Shape):
@@ -48,6 +67,10 @@ class ThroughputChange(Shape, kw_only=True):
         throughput, maximum = self.provisioned_throughput, self.on_demand_throughput
         settings = replace(settings, billing_mode=billing_mode)
         if (warm := self.warm_throughput) is not None:
+            if not (warm.read_units_per_second or warm.write_units_per_second):
+                raise invalid_parameter(
+                    "WarmThroughput must have at least one of ReadUnitsPerSecond or WriteUnitsPerSecond"
+                )
             units = _merged(settings.warm, warm.read_units_per_second, warm.write_units_per_second)
             settings = replace(settings, warm=units)
         if billing_mode == "PAY_PER_REQUEST":
@@ -57,14 +80,15 @@ class ThroughputChange(Shape, kw_only=True):
                     "when BillingMode is PAY_PER_REQUEST"
                 )
             if maximum is not None:
-                read, write = maximum.max_read_request_units, maximum.max_write_request_units
                 settings = replace(
-                    settings, on_demand_maximum=_merged(settings.on_demand_maximum, read, write)
+                    settings, on_demand_maximum=maximum.merged_into(settings.on_demand_maximum)
                 )
             return replace(settings, provisioned=None)
 
-        if maximum is not None:
-            raise invalid_parameter("OnDemandThroughput cannot be specified when BillingMode is PROVISIONED")
+        for name in maximum.given() if maximum else ():
+            raise invalid_parameter(
+                f"{name} for OnDemandThroughput cannot be specified when table BillingMode is PROVISIONED."
+            )
         if throughput is not None:
             settings = replace(
                 settings, provisioned=Units(throughput.read_capacity_units, throughput.write_capacity_units)
@@ -89,7 +113,8 @@ class SettingsChange(ThroughputChange, kw_only=True):
     def applied_to(self, settings: TableSettings, now_micros: int) -> TableSettings:
         if self.billing_mode == "PAY_PER_REQUEST" and settings.billing_mode == "PROVISIONED":
             settings = replace(settings, on_demand_since_micros=now_micros)
-        settings = self.with_throughput(settings, self.billing_mode or settings.billing_mode)
+        changed = self.with_throughput(settings, self.billing_mode or settings.billing_mode)
+        settings = with_history(settings, changed, now_micros)
         if self.table_class is not None:
             settings = replace(settings, table_class=self.table_class)
         if self.deletion_protection_enabled is not None:
@@ -104,34 +129,62 @@ class SettingsChange(ThroughputChange, kw_only=True):
 
 
 def _merged(units: Units | None, read: int | None, write: int | None) -> Units:
-    if (read is None and write is None) or 0 in (read, write):
-        raise invalid_parameter("A throughput setting needs read or write units, and they cannot be 0")
     units = units or Units()
     return Units(read or units.read, write or units.write)
 
 
-def describe_throughput(settings: TableSettings) -> dict[str, Any]:
-    provisioned = settings.provisioned or Units(0, 0)
+def with_history(before: TableSettings, after: TableSettings, now_micros: int) -> TableSettings:
+    if before.provisioned is None or after.provisioned is None:
+        return after
+    changes = [
+        (new or 0) - (old or 0)
+        for old, new in zip(astuple(before.provisioned), astuple(after.provisioned), strict=True)
+    ]
+    if max(changes) > 0:
+        after = replace(after, increased_micros=now_micros)
+    if min(changes) < 0:
+        after = replace(after, decreases_micros=(*_decreases_on_the_day(after, now_micros), now_micros))
+    return after
+
+
+def _decreases_on_the_day(settings: TableSettings, time_micros: int) -> list[int]:
+    return [
+        each
+        for each in settings.decreases_micros
+        if each // _MICROS_PER_DAY == time_micros // _MICROS_PER_DAY
+    ]
+
+
+def describe_throughput(settings: TableSettings, now_micros: int) -> dict[str, Any]:
+    provisioned, decreases = settings.provisioned or Units(0, 0), settings.decreases_micros
+    warm = settings.provisioned or _ON_DEMAND_WARM
+    if settings.warm is not None:
+        warm = _merged(warm, settings.warm.read, settings.warm.write)
     described: dict[str, Any] = {
-        "ProvisionedThroughput": {
-            "NumberOfDecreasesToday": 0,
-            "ReadCapacityUnits": provisioned.read,
-            "WriteCapacityUnits": provisioned.write,
+        "ProvisionedThroughput": present(
+            {
+                "LastIncreaseDateTime": settings.increased_micros
+                and settings.increased_micros / MICROS_PER_SECOND,
+                "LastDecreaseDateTime": decreases[-1] / MICROS_PER_SECOND if decreases else None,
+                "NumberOfDecreasesToday": len(_decreases_on_the_day(settings, now_micros)),
+                "ReadCapacityUnits": provisioned.read,
+                "WriteCapacityUnits": provisioned.write,
+            }
+        ),
+        "WarmThroughput": {
+            "ReadUnitsPerSecond": warm.read,
+            "WriteUnitsPerSecond": warm.write,
+            "Status": "ACTIVE",
         },
     }
     if (maximum := settings.on_demand_maximum) is not None:
-        described["OnDemandThroughput"] = present(
-            {"MaxReadRequestUnits": maximum.read, "MaxWriteRequestUnits": maximum.write}
-        )
-    if (warm := settings.warm) is not None:
-        described["WarmThroughput"] = present(
-            {"ReadUnitsPerSecond": warm.read, "WriteUnitsPerSecond": warm.write, "Status": "ACTIVE"}
-        )
+        described["OnDemandThroughput"] = OnDemandThroughput(maximum.read, maximum.write).given()
     return described
 
 
-def describe_settings(settings: TableSettings) -> dict[str, Any]:
-    described = describe_throughput(settings) | {"DeletionProtectionEnabled": settings.deletion_protection}
+def describe_settings(settings: TableSettings, now_micros: int, key_arn_prefix: str) -> dict[str, Any]:
+    described = describe_throughput(settings, now_micros)
+    described["DeletionProtectionEnabled"] = settings.deletion_protection
     if settings.on_demand_since_micros is not None:
         described["BillingModeSummary"] = {
             "BillingMode": settings.billing_mode,
@@ -143,6 +196,10 @@ def describe_settings(settings: TableSettings) -> dict[str, Any]:
         described["SSEDescription"] = {
             "Status": "ENABLED",
             "SSEType": "KMS",
-            "KMSMasterKeyArn": settings.kms_key,
+            "KMSMasterKeyArn": _key_arn(settings.kms_key, key_arn_prefix),
         }
     return described
+
+
+def _key_arn(key: str, prefix: str) -> str:
+    return key if key.startswith("arn:") else f"{prefix}:{'' if key.startswith('alias/') else 'key/'}{key}"

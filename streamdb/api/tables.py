@@ -9,14 +9,16 @@ from msgspec.structs import replace
 
 from streamdb.api import indexes, key_schemas, replies
 from streamdb.api.key_schemas import AttributeDefinition, KeySchemaElement
-from streamdb.api.requests import ListingLimit, Shape, TableName
-from streamdb.api.service import Service
+from streamdb.api.requests import ListingLimit, Shape, TableName, TableReference
+from streamdb.api.service import ACCOUNT_ID, Service
 from streamdb.api.table_settings import SettingsChange, describe_settings
+from streamdb.api.tags import Tag, with_added
+from streamdb.engine.catalog import new_id
 from streamdb.engine.table import Table
 from streamdb.model import limits
 from streamdb.model.changes import ViewType
 from streamdb.model.errors import InUse, Invalid, TableNotFound, invalid_parameter
-from streamdb.model.tables import MICROS_PER_SECOND, TableSettings, TableSpec
+from streamdb.model.tables import MICROS_PER_SECOND, PartitionSpec, TableSettings, TableSpec
 
 
 class StreamSpecification(Shape):
@@ -35,22 +37,24 @@ class StreamSpecification(Shape):
 
 
 class CreateTable(SettingsChange, kw_only=True):
-    table_name: TableName | None = None
+    table_name: TableReference | None = None
     attribute_definitions: list[AttributeDefinition]
     key_schema: Annotated[list[KeySchemaElement], Meta(min_length=1, max_length=2)]
     global_secondary_indexes: list[indexes.GlobalSecondaryIndex] | None = None
+    local_secondary_indexes: list[indexes.LocalSecondaryIndex] | None = None
+    tags: list[Tag] | None = None
     stream_specification: StreamSpecification | None = None
 
 
 class UpdateTable(SettingsChange, kw_only=True):
-    table_name: TableName
+    table_name: TableReference
     attribute_definitions: list[AttributeDefinition] | None = None
     global_secondary_index_updates: list[indexes.GlobalSecondaryIndexUpdate] | None = None
     stream_specification: StreamSpecification | None = None
 
 
 class NamedTable(Shape):
-    table_name: TableName
+    table_name: TableReference
 
 
 class ListTables(Shape):
@@ -61,22 +65,30 @@ class ListTables(Shape):
 async def create_table(service: Service, request: CreateTable) -> bytes:
     if request.table_name is None:
         raise Invalid("The parameter 'TableName' is required but was not present in the request")
-    schema = key_schemas.schema_from(request.key_schema, request.attribute_definitions)
-    settings = request.applied_to(TableSettings(), service.clock.now_micros())
+    name = service.name_of(request.table_name)
+    definitions, now_micros = request.attribute_definitions, service.clock.now_micros()
+    schema = key_schemas.schema_from(request.key_schema, definitions)
+    settings = request.applied_to(TableSettings(), now_micros)
+    if request.on_demand_throughput is not None:
+        request.on_demand_throughput.check(may_remove=False)
     view_type = request.stream_specification.view_type() if request.stream_specification else None
-    if request.global_secondary_indexes == []:
-        raise invalid_parameter("List of GlobalSecondaryIndexes is empty")
-    definitions = request.attribute_definitions
-    index_specs = tuple(
-        index.to_spec(definitions, settings) for index in request.global_secondary_indexes or ()
+    for kind, given in (
+        ("Local", request.local_secondary_indexes),
+        ("Global", request.global_secondary_indexes),
+    ):
+        if given == []:
+            raise invalid_parameter(f"List of {kind}SecondaryIndexes is empty")
+    spec = TableSpec(
+        *(new_id(), name, schema, now_micros, settings, (PartitionSpec(0),)),
+        local_indexes=tuple(
+            each.to_spec(definitions, schema) for each in request.local_secondary_indexes or ()
+        ),
+        indexes=tuple(each.to_spec(definitions, settings) for each in request.global_secondary_indexes or ()),
+        tags=with_added({}, request.tags or []),
     )
-    indexes.check_together(index_specs)
-    if len(key_schemas.definitions_of(schema, index_specs)) != len(definitions):
-        raise invalid_parameter(
-            "Number of attributes in KeySchema does not exactly match "
-            "number of attributes defined in AttributeDefinitions"
-        )
-    table = await service.catalog.create(request.table_name, schema, settings, view_type, index_specs)
+    indexes.check_together(spec.indexes, spec.local_indexes)
+    key_schemas.check_all_used(spec, definitions)
+    table = await service.catalog.create(spec, view_type)
     return json.encode({"TableDescription": describe(service, table)})
 
 
@@ -93,15 +105,18 @@ async def update_table(service: Service, request: UpdateTable) -> bytes:
         )
     table = await _table_at_rest(service, request.table_name)
     spec, definitions = table.spec, request.attribute_definitions or []
-    known = {each.attribute_name: each for each in key_schemas.definitions_of(spec.schema, spec.indexes)}
+    known = {each.attribute_name: each for each in key_schemas.definitions_of(spec)}
     for definition in definitions:
         if known.get(definition.attribute_name, definition) != definition:
             raise invalid_parameter(
                 f"Cannot change the type of the key attribute {definition.attribute_name}"
             )
-    settings = request.applied_to(spec.settings, service.clock.now_micros())
+    now_micros = service.clock.now_micros()
+    settings = request.applied_to(spec.settings, now_micros)
     spec = replace(
-        spec, settings=settings, indexes=indexes.updated(table, index_updates, definitions, settings)
+        spec,
+        settings=settings,
+        indexes=indexes.updated(table, index_updates, definitions, settings, now_micros),
     )
     if request.stream_specification is not None:
         spec = _with_stream_switched(service, table, spec, request.stream_specification.view_type())
@@ -112,7 +127,10 @@ async def update_table(service: Service, request: UpdateTable) -> bytes:
         )
     before = describe(service, table)
     await service.catalog.change(table, spec)
-    return json.encode({"TableDescription": _in_transition(before, describe(service, table))})
+    after = _in_transition(before, describe(service, table))
+    if (maximum := request.on_demand_throughput) and maximum.given():  # With a -1 that removed one.
+        after["OnDemandThroughput"] = after.get("OnDemandThroughput", {}) | maximum.given()
+    return json.encode({"TableDescription": after})
 
 
 def _in_transition(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
@@ -177,7 +195,7 @@ async def list_tables(service: Service, request: ListTables) -> bytes:
 
 async def named_table(service: Service, name: str) -> Table:
     try:
-        return await service.catalog.table(name)
+        return await service.table(name)
     except TableNotFound as missing:
         raise missing.named() from None
 
@@ -185,21 +203,23 @@ async def named_table(service: Service, name: str) -> Table:
 def describe(service: Service, table: Table) -> dict[str, Any]:
     spec = table.spec
     heads = [partition.head.durable for partition in table.open_partitions]
-    description = {
+    description: dict[str, Any] = {
         "TableName": spec.name,
         "TableId": str(uuid.UUID(bytes=spec.id)),
         "TableArn": service.table_arn(spec.name),
         "TableStatus": "ACTIVE",
         "CreationDateTime": spec.created_micros / MICROS_PER_SECOND,
         "KeySchema": key_schemas.elements_of(spec.schema),
-        "AttributeDefinitions": key_schemas.definitions_of(spec.schema, spec.indexes),
+        "AttributeDefinitions": key_schemas.definitions_of(spec),
         "ItemCount": sum(head.item_count for head in heads),
         "TableSizeBytes": sum(head.items_bytes for head in heads),
-        **describe_settings(spec.settings),
+        **describe_settings(
+            spec.settings, service.clock.now_micros(), f"arn:aws:kms:{service.region}:{ACCOUNT_ID}"
+        ),
     }
-    if table.indexes:
-        described = [indexes.describe(service, table, index) for index in table.indexes.values()]
-        description["GlobalSecondaryIndexes"] = described
+    for name, index in table.all_indexes.items():
+        kind = "GlobalSecondaryIndexes" if name in table.indexes else "LocalSecondaryIndexes"
+        description.setdefault(kind, []).append(indexes.describe(service, table, index))
     if spec.streams:
         description["LatestStreamLabel"] = spec.streams[-1].label
         description["LatestStreamArn"] = service.stream_arn(spec.name, spec.streams[-1].label)

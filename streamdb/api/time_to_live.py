@@ -4,7 +4,7 @@ from msgspec import json
 from msgspec.structs import replace
 
 from streamdb.api.key_schemas import KeyName
-from streamdb.api.requests import Shape, TableName
+from streamdb.api.requests import Shape, TableReference
 from streamdb.api.service import Service
 from streamdb.api.tables import NamedTable, named_table
 from streamdb.engine.catalog import new_id
@@ -18,7 +18,7 @@ class TimeToLiveSpecification(Shape):
 
 
 class UpdateTimeToLive(Shape):
-    table_name: TableName
+    table_name: TableReference
     time_to_live_specification: TimeToLiveSpecification
 
 

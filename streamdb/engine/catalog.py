@@ -17,11 +17,11 @@ from streamdb.engine import streams
 from streamdb.engine.clock import Clock
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.group import Commit, Group, Register
+from streamdb.engine.receipts import Receipts
 from streamdb.engine.table import IndexPolicy, Table
 from streamdb.model.changes import ViewType
 from streamdb.model.errors import InUse, Refusal, TableNotFound
-from streamdb.model.schema import KeySchema
-from streamdb.model.tables import IndexSpec, PartitionSpec, Stream, TableSettings, TableSpec
+from streamdb.model.tables import Stream, TableSpec
 from streamdb.storage import keys
 from streamdb.storage.records import Checkpoint
 
@@ -41,6 +41,7 @@ class Catalog:
         self._by_name: dict[str, Table] = {}
         self._by_stream: dict[tuple[str, str], Table] = {}
         self._changing: dict[str, Commit] = {}
+        self.receipts = Receipts(group, clock)
         self._labels = Register(group.store, keys.STREAM_LABELS, _Labels())
         for stored in group.store.values_under(keys.CATALOG):
             spec = msgpack.decode(stored, type=TableSpec)
@@ -57,8 +58,16 @@ class Catalog:
             raise TableNotFound(name) from None
 
     async def tables(self, names: Collection[str]) -> list[Table]:
-        await self.settled(names)
-        return [await self.table(name) for name in names]
+        if self._changing:
+            await self.settled(names)
+        try:
+            return [self._by_name[name] for name in names]
+        except KeyError as missing:
+            raise TableNotFound(missing.args[0]) from None
+
+    def existing(self, name: str) -> Table | None:
+        """For a caller that has waited until it is `settled`."""
+        return self._by_name.get(name)
 
     async def settled(self, names: Collection[str]) -> None:
         """Return at a moment when none of these tables has a change staged."""
@@ -89,21 +98,12 @@ class Catalog:
 
     # Changing. Except for `create`, call these without yielding after looking the table up.
 
-    async def create(
-        self,
-        name: str,
-        schema: KeySchema,
-        settings: TableSettings,
-        view_type: ViewType | None,
-        indexes: tuple[IndexSpec, ...],
-    ) -> Table:
-        await self.settled((name,))
-        if name in self._by_name:
-            raise InUse(f"Table already exists: {name}")
+    async def create(self, spec: TableSpec, view_type: ViewType | None) -> Table:
+        await self.settled((spec.name,))
+        if spec.name in self._by_name:
+            raise InUse(f"Table already exists: {spec.name}")
         self.group.admit()
-        spec = TableSpec(new_id(), name, schema, self.clock.now_micros(), settings, (PartitionSpec(0),))
-        table = Table(spec, self.group, self.clock, self.index_policy)
-        spec = replace(spec, indexes=indexes)
+        table = Table(replace(spec, indexes=()), self.group, self.clock, self.index_policy)
         await self.change(table, spec if view_type is None else self.with_stream(table, spec, view_type))
         return table
 
@@ -135,8 +135,12 @@ class Catalog:
         heads = [partition.head.staged for partition in table.open_partitions]
         if any(head.position for head in heads):
             self.group.clear(table.keys.everything, sum(head.items_bytes for head in heads))
+            if table.local_indexes is not None:
+                table.local_indexes.drop()
         spec = self.without_stream(table, table.spec)
-        await self.change(table, replace(spec, indexes=(), time_to_live=None, groups=(), deleted=True))
+        await self.change(
+            table, replace(spec, indexes=(), local_indexes=(), time_to_live=None, groups=(), deleted=True)
+        )
 
     async def rebuild(self, table: Table, consumer: Consumer) -> None:
         """Throw away what an index or a TTL setting has stored, and fill it again from a snapshot."""

@@ -177,6 +177,13 @@ class Group:
             await commit.durable()
         return value
 
+    async def get_all(self, stored_keys: list[bytes]) -> list[bytes | None]:
+        values = list(map(self._healthy_store().get, stored_keys))
+        commit = self._in_flight
+        if commit is not None and (commit.cleared or not commit.values.keys().isdisjoint(stored_keys)):
+            await commit.durable()
+        return values
+
     async def read(
         self, start: bytes, end: bytes, max_rows: int, max_bytes: int, reverse: bool = False
     ) -> tuple[list[bytes], bytes | None]:

@@ -1,23 +1,32 @@
-"""A global index: which entry an item has in it. A consumer of the table's log writes the entries."""
+"""An index: which entry an item has in it."""
 
 from streamdb.engine.consumers import Consumer
+from streamdb.engine.group import Commit, Register
 from streamdb.model.errors import Invalid, invalid_parameter
 from streamdb.model.schema import KeySchema
 from streamdb.model.tables import IndexSpec
 from streamdb.model.values import Item, encode_item, normalise_item, pick_attributes, type_of
 from streamdb.storage import keys
+from streamdb.storage.records import Checkpoint, ItemRecord, item_json, item_size, pack_item
 
 Entry = tuple[bytes, bytes, int]
 """Its stored key, its JSON and its size."""
 
 
 class Index:
-    def __init__(self, spec: IndexSpec, table_schema: KeySchema, consumer: Consumer) -> None:
+    def __init__(self, spec: IndexSpec, table_schema: KeySchema, totals: Register[Checkpoint]) -> None:
         self.spec = spec
-        self.consumer = consumer
+        self.totals = totals
         self.keys = keys.KeySpace.of_index(spec.id, spec.schema, table_schema)
         self.projected = None if spec.projection_type == "ALL" else self.keys.names.union(spec.included)
         """None stands for every attribute."""
+
+    @property
+    def is_removed(self) -> bool:
+        return False
+
+    def entry_for(self, record: ItemRecord | None) -> Entry | None:
+        return None if record is None else self.entry_of(item_json(record), item_size(record))
 
     def entry_of(self, json: bytes, size_bytes: int) -> Entry | None:
         """An item has none if it lacks a key attribute, or had an unfit one before the index was defined."""
@@ -49,6 +58,33 @@ class Index:
                         attribute, value[attribute.type], attribute in schema.partition_attributes
                     )
                 except Invalid as error:
-                    raise Invalid(
+                    raise type(error)(
                         f"{error}, IndexName: {self.spec.name}, IndexKey: {attribute.name}"
                     ) from None
+
+
+class GlobalIndex(Index):
+    """A consumer of the table's log writes its entries."""
+
+    def __init__(self, spec: IndexSpec, table_schema: KeySchema, consumer: Consumer) -> None:
+        super().__init__(spec, table_schema, consumer.checkpoint)
+        self.consumer = consumer
+
+    @property
+    def is_removed(self) -> bool:
+        return self.consumer.removed
+
+
+def stage_entry(
+    commit: Commit, totals: Checkpoint, old: Entry | None, new: Entry | None, time_micros: int
+) -> None:
+    if old is not None:
+        commit.values[old[0]] = None
+        totals.entry_count -= 1
+        totals.entries_bytes -= old[2]
+    if new is not None:
+        stored_key, json, size_bytes = new
+        commit.values[stored_key] = pack_item(size_bytes, time_micros, json)
+        commit.size_bytes += len(json)
+        totals.entry_count += 1
+        totals.entries_bytes += size_bytes

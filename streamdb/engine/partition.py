@@ -40,7 +40,13 @@ class Partition:
         return 0 if stored is None else msgpack.decode(stored, type=Head).position
 
     def stage(
-        self, commit: Commit, write: Write, old: ItemRecord | None, image: Image | None, now_micros: int
+        self,
+        commit: Commit,
+        write: Write,
+        old: ItemRecord | None,
+        image: Image | None,
+        now_micros: int,
+        transaction_mark: bytes = b"",
     ) -> ItemRecord | None:
         """Stage an item together with its change. Every write of an item ends here."""
         head = self.head.edit(commit)
@@ -56,7 +62,7 @@ class Partition:
             head.item_count -= 1
             head.items_bytes -= records.item_size(old)
         change = records.pack_change(
-            time_micros, head.log_bytes, write.cause, encode_item(write.key), old, new
+            time_micros, head.log_bytes, write.cause, encode_item(write.key), old, new, transaction_mark
         )
         head.log_bytes += len(change)
         commit.size_bytes += len(change)

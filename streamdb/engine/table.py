@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from streamdb.engine.clock import Clock
 from streamdb.engine.consumers import Consumer, Cursors, unread
 from streamdb.engine.group import Commit, Group
-from streamdb.engine.indexes import Index
+from streamdb.engine.indexes import GlobalIndex, Index
+from streamdb.engine.local_indexes import LocalIndexes
 from streamdb.engine.partition import Partition
 from streamdb.engine.writes import Delete, Guard, Image, Put, Write
 from streamdb.model.changes import Cause
@@ -41,6 +42,7 @@ class Table:
         self.partitions: dict[int, Partition] = {}
         """With the closed ones whose logs are still needed."""
         self.consumers: dict[str, Consumer] = {}
+        self.local_indexes = LocalIndexes(spec, self.keys, group) if spec.local_indexes else None
         self._watchers: set[asyncio.Event] = set()
         self.install(spec)
 
@@ -59,7 +61,11 @@ class Table:
         for each in spec.consumers:
             current[each.id].spec = each  # A trigger is named for its function, which can change.
         self.consumers = {consumer.spec.name: consumer for consumer in current.values()}
-        self.indexes = {index.name: Index(index, spec.schema, current[index.id]) for index in spec.indexes}
+        self.indexes = {each.name: GlobalIndex(each, spec.schema, current[each.id]) for each in spec.indexes}
+        self.all_indexes: dict[str, Index] = {
+            **self.indexes,
+            **(self.local_indexes.by_name if self.local_indexes else {}),
+        }
         self.notify()
 
     def _partition_for(self, spec: PartitionSpec) -> Partition:
@@ -68,9 +74,9 @@ class Table:
         return partition
 
     def index(self, name: str) -> Index:
-        if name not in self.indexes:
+        if name not in self.all_indexes:
             raise Invalid(f"The table does not have the specified index: {name}")
-        return self.indexes[name]
+        return self.all_indexes[name]
 
     def range_of(self, partition: PartitionSpec) -> keys.Range:
         return self.keys.hash_range(partition.first_hash, partition.last_hash + 1)
@@ -145,7 +151,7 @@ class Table:
 
     def put_of(self, item: Item, image: Image, guard: Guard | None = None) -> Put:
         key = self.spec.schema.key_of(item)
-        if self.indexes:
+        if self.all_indexes:
             self.check_index_keys(item)
         return Put(key, self.keys.key_in(key), guard, image)
 
@@ -153,7 +159,7 @@ class Table:
         return Delete(key, self.keys.encode(key), guard)
 
     def check_index_keys(self, attributes: Item) -> None:
-        for index in self.indexes.values():
+        for index in self.all_indexes.values():
             index.check_keys(attributes)
 
     def admit(self, partition: Partition, cause: Cause) -> Commit:
@@ -173,41 +179,31 @@ class Table:
         return partition.group.admit()
 
     async def write(self, write: Write) -> Outcome:
+        """`Decisions` for one write, without its lists."""
         partition = self.partition_of(write.stored_key)
         old, depends_on = partition.group.staged(write.stored_key)
         try:
             changed, image = write.decide(old)
+            local = (
+                self.local_indexes.decide(write.key, old, image) if changed and self.local_indexes else None
+            )
         except Refusal:
             if depends_on is not None:
                 await depends_on.durable()
             raise
         new = old
         if changed:
-            depends_on = self.admit(partition, write.cause)
-            new = partition.stage(depends_on, write, old, image, self.clock.now_micros())
+            depends_on, now_micros = self.admit(partition, write.cause), self.clock.now_micros()
+            new = partition.stage(depends_on, write, old, image, now_micros)
+            if local is not None and self.local_indexes is not None:
+                self.local_indexes.stage(depends_on, local, now_micros)
         if depends_on is not None:
             await depends_on.durable()
         return old, new
 
 
-def stage_all(
-    writes: Sequence[tuple[Table, Write]], now_micros: int
-) -> tuple[list[Outcome], Awaitable[object]]:
-    """Stage unconditional writes to distinct items, or refuse them all. The future ends once durable."""
-    commits: dict[Partition, Commit] = {}
-    depends_on: set[Commit | None] = set()
-    decisions = []
-    for table, write in writes:
-        partition = table.partition_of(write.stored_key)
-        old, read_from = partition.group.staged(write.stored_key)
-        depends_on.add(read_from)
-        changed, image = write.decide(old)
-        if changed and partition not in commits:
-            commits[partition] = table.admit(partition, write.cause)
-        decisions.append((partition, write, old, changed, image))
-    outcomes = [
-        (old, partition.stage(commits[partition], write, old, image, now_micros) if changed else old)
-        for partition, write, old, changed, image in decisions
-    ]
-    depends_on.update(commits.values())
-    return outcomes, asyncio.gather(*(commit.durable() for commit in depends_on if commit is not None))
+def get_all(wanted: Sequence[tuple[Table, bytes]]) -> Awaitable[list[ItemRecord | None]]:
+    """Items by their stored keys, as they all were at one moment."""
+    for table, stored_key in wanted:
+        table.partition_of(stored_key).note_read(stored_key)
+    return wanted[0][0].group.get_all([stored_key for _, stored_key in wanted])

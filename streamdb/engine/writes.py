@@ -52,6 +52,15 @@ class Delete(Write):
         return None
 
 
+class Check(Write):
+    """Only its guard runs."""
+
+    def decide(self, old: ItemRecord | None) -> tuple[bool, None]:
+        if self.guard is not None:
+            self.guard(old)
+        return False, None
+
+
 class Edit(Write):
     edit: Callable[[Item | None], Item | None]
     """Gives a new item and leaves the old one as it is. Given None, it may leave the item missing."""

@@ -60,6 +60,9 @@ def _relate(relation: _Relation, left: Operand, right: Operand) -> Test:
 def _compile_operand(node: Node) -> Operand:
     if not isinstance(node, Call):
         return compile_reference(node)
+    if node.name != "size":  # PartiQL can compare a function's truth.
+        test = compile_condition(node)
+        return lambda item, values: {"BOOL": test(item, values)}
     measured = _compile_operand(node.operands[0])
     return lambda item, values: _size(measured(item, values))
 

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from streamdb.expressions.tree import Call, ExpressionError, Node, Path, Placeholder
+from streamdb.expressions.tree import MIRRORED, Call, ExpressionError, Node, Path, Placeholder
 from streamdb.model.errors import Invalid, invalid_parameter
 from streamdb.model.schema import IndexSchema, KeyAttribute, KeySchema
 from streamdb.model.values import Item
 
-_MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
-_OPERATORS = frozenset({*_MIRRORED, "BETWEEN", "begins_with"})
+_OPERATORS = frozenset({*MIRRORED, "BETWEEN", "begins_with"})
 
 
 class _Term(Struct, frozen=True):
@@ -36,7 +35,10 @@ class KeyCondition:
     def bind(self, schema: KeySchema | IndexSchema, values: Item) -> tuple[list[str], str | None, list[str]]:
         """The values that the first key attributes must equal, and the operator and operands of the next."""
         if len(self._terms) > max(2, len(schema.attributes)):
-            raise Invalid("Conditions can be of length 1 or 2 only")
+            raise Invalid(
+                f"The number of query conditions ({len(self._terms)}) exceeds the number of key attributes "
+                f"defined in the schema ({len(schema.attributes)})"
+            )
         equal: list[str] = []
         for attribute in schema.partition_attributes:
             equal += self._equal_to(attribute, values)
@@ -85,11 +87,11 @@ def _as_term(comparison: Call) -> tuple[str, _Term]:
     if len(paths[0].steps) > 1:
         raise ExpressionError("KeyConditionExpressions cannot have conditions on nested attributes")
     if operands[0] is not paths[0]:
-        if operator not in _MIRRORED:
+        if operator not in MIRRORED:
             raise Invalid(
                 f"Invalid condition in KeyConditionExpression: {operator} operator "
                 "must have the key attribute as its first operand"
             )
-        operator = _MIRRORED[operator]
+        operator = MIRRORED[operator]
     placeholders = tuple(operand.name for operand in operands if isinstance(operand, Placeholder))
     return paths[0].attribute, _Term(operator, placeholders)

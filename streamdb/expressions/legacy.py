@@ -109,7 +109,7 @@ def joined(operator: str, conditions: list[Call]) -> Call:
 
 
 def key_condition(comparisons: list[Call]) -> KeyCondition:
-    if not comparisons:
+    if not 1 <= len(comparisons) <= 2 * limits.INDEX_KEY_ATTRIBUTES:
         raise Invalid("Conditions can be of length 1 or 2 only")
     if any(comparison.name not in _INDEXABLE for comparison in comparisons):
         raise Invalid("Attempted conditional constraint is not an indexable operation")

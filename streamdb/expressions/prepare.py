@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from typing import TypeVar
 
 from streamdb.expressions.conditions import Test, compile_condition
 from streamdb.expressions.key_conditions import KeyCondition
@@ -17,6 +18,8 @@ from streamdb.model.values import Item, normalise_item, utf8_length
 Texts = tuple[tuple[str, str | None], ...]
 """Each expression parameter that an operation takes, with its text if the request has one."""
 
+T = TypeVar("T")
+
 _ENTRY_CHARACTERS = 64
 """What even the shortest expression costs the cache."""
 _is_placeholder = re.compile(r"[#:][A-Za-z0-9_]+").fullmatch
@@ -28,8 +31,8 @@ class Expressions:
     def __init__(self, texts: Texts, names: Mapping[str, str]) -> None:
         self.test: Test | None = None
         """The condition or the filter: no operation has both."""
-        self.tested_attributes: set[str] = set()
-        self.attributes: set[str] = set()
+        self.tested_attributes: frozenset[str] = frozenset()
+        self.attributes: frozenset[str] = frozenset()
         """Every top-level attribute that the test, the update or the projection names."""
         self.update: Update | None = None
         self.key_condition: KeyCondition | None = None
@@ -61,8 +64,6 @@ class Expressions:
             condition = parser.condition()
             self.set_test(condition)
             self._note_values(parameter, condition)
-
-    # These change no set in place, so they are safe on a shallow copy of cached expressions.
 
     def set_projection(self, projection: Projection) -> None:
         self.projection = projection
@@ -107,8 +108,8 @@ class Expressions:
         raise _unused("ExpressionAttributeValues", values.keys() - self._parameter_using.keys())
 
 
-def _attributes_in(*roots: Node) -> set[str]:
-    return {node.attribute for node in walk(*roots) if isinstance(node, Path)}
+def _attributes_in(*roots: Node) -> frozenset[str]:
+    return frozenset(node.attribute for node in walk(*roots) if isinstance(node, Path))
 
 
 def _unused(parameter: str, keys: Collection[str]) -> Invalid:
@@ -127,22 +128,23 @@ def _check_placeholder(parameter: str, sigil: str, key: str) -> None:
         )
 
 
-class _Cache(dict[object, Expressions]):
+class BoundedCache(dict[object, T]):
     """Bounded by the length of the texts, which is what the memory of compiled expressions follows."""
 
     characters = 0
 
-    def add(self, key: object, expressions: Expressions, characters: int) -> None:
+    def add(self, key: object, compiled: T, characters: int) -> None:
+        characters += _ENTRY_CHARACTERS
         if characters > limits.CACHED_EXPRESSION_CHARACTERS:
             return
         if self.characters + characters > limits.CACHED_EXPRESSION_CHARACTERS:
             self.clear()
             self.characters = 0
-        self[key] = expressions
+        self[key] = compiled
         self.characters += characters
 
 
-_cache = _Cache()
+_cache: BoundedCache[Expressions] = BoundedCache()
 
 
 def prepare(texts: Texts, names: dict[str, str] | None, values: Item | None = None) -> Expressions:
@@ -152,7 +154,7 @@ def prepare(texts: Texts, names: dict[str, str] | None, values: Item | None = No
     if expressions is None:
         characters = _check_parameters(texts, names, has_values=values is not None)
         expressions = Expressions(texts, names or {})
-        _cache.add(key, expressions, characters + _ENTRY_CHARACTERS)
+        _cache.add(key, expressions, characters)
     if values is not None:
         _normalise_values(values)
     expressions.check_values(values or {})

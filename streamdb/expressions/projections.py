@@ -12,6 +12,10 @@ class Projection:
         self._tree = PathTree.of((path, True) for path in paths)
         self.attributes: tuple[str, ...] = tuple(self._tree.children)
 
+    @classmethod
+    def of_attributes(cls, names: Iterable[str]) -> "Projection":
+        return cls(Path((name,)) for name in names)
+
     def __call__(self, item: Item) -> Item:
         return _project_map(self._tree, item)
 

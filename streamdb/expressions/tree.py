@@ -33,6 +33,8 @@ class Call(Struct, frozen=True):
 Node = Path | Placeholder | Call
 
 COMPARATORS = frozenset({"=", "<>", "<", "<=", ">", ">="})
+MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+"""The comparators that a range of keys can stand for, each with its operands swapped."""
 PREDICATES = frozenset(
     {"attribute_exists", "attribute_not_exists", "attribute_type", "begins_with", "contains"}
 )

@@ -21,6 +21,10 @@ class Endpoint(Struct, frozen=True):
             return cls(f"http://{'127.0.0.1' if address.is_unspecified else address}:{port}", region)
         return cls(f"http://[{'::1' if address.is_unspecified else address}]:{port}", region)
 
+    @property
+    def address(self) -> str:
+        return self.url.partition("://")[2]
+
     def save(self, folder: Path) -> None:
         write_private_file(folder / _FILE, json.encode(self).decode() + "\n")
 

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from msgspec import Struct, json
 from zlib_ng.zlib_ng import crc32
 
-from streamdb.model.errors import ConditionFailed, Refusal, Unauthenticated
+from streamdb.model.errors import Refusal, Unauthenticated
 
 ERROR_HEADER = "x-amzn-errortype"
 """Where the SDKs look for an error's name, on Lambda's routes."""
@@ -51,9 +51,7 @@ def wire_reply(status: int, body: bytes, more_headers: bytes) -> bytes:
 
 
 def wire_error(refusal: Refusal, more_headers: bytes) -> bytes:
-    body = json.encode({"__type": f"{refusal.namespace}#{refusal.code}", "message": refusal.message})
-    if isinstance(refusal, ConditionFailed) and refusal.item_json is not None:
-        body = b'%b,"Item":%b}' % (body[:-1], refusal.item_json)
+    body = json.encode({"__type": f"{refusal.namespace}#{refusal.code}", **refusal.members()})
     return wire_reply(refusal.wire_status, body, more_headers)
 
 

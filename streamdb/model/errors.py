@@ -1,6 +1,8 @@
 """The two kinds of failure: a refusal answers one request, a fault is the node's own trouble."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
+
+from msgspec import Raw
 
 from streamdb.model import limits
 
@@ -14,6 +16,8 @@ class Refusal(Exception):
     namespace: ClassVar[str] = "com.amazonaws.dynamodb.v20120810"
     wire_status: ClassVar[int] = 400
     rest_status: ClassVar[int] = 400
+    reason_code: ClassVar[str] = "ValidationError"
+    """Its name where it concerns one member of a transaction, or of a batch of statements."""
 
     def __init__(self, message: str) -> None:
         # Messages quote the client's input, which may be megabytes long.
@@ -23,14 +27,26 @@ class Refusal(Exception):
         super().__init__(message)
         self.message = message
 
+    def members(self) -> dict[str, Any]:
+        """Of the wire protocol's error, beside its type."""
+        return {"message": self.message}
+
+    def as_reason(self) -> dict[str, Any]:
+        members = self.members()
+        return {"Code": self.reason_code, "Message": members.pop("message"), **members}
+
 
 class Invalid(Refusal):
     code = "ValidationException"
     namespace = "com.amazon.coral.validate"
 
 
-def invalid_parameter(detail: str) -> Invalid:
-    return Invalid(f"One or more parameter values were invalid: {detail}")
+class EmptyKey(Invalid):
+    pass
+
+
+def invalid_parameter(detail: str, kind: type[Invalid] = Invalid) -> Invalid:
+    return kind(f"One or more parameter values were invalid: {detail}")
 
 
 class Malformed(Refusal):
@@ -46,6 +62,7 @@ class UnknownOperation(Refusal):
 class NotFound(Refusal):
     code = "ResourceNotFoundException"
     rest_status = 404
+    reason_code = "ResourceNotFound"
 
 
 class TableNotFound(NotFound):
@@ -71,10 +88,46 @@ class LimitExceeded(Refusal):
 class ConditionFailed(Refusal):
     code = "ConditionalCheckFailedException"
     rest_status = 412
+    reason_code = "ConditionalCheckFailed"
 
     def __init__(self, item_json: bytes | None = None) -> None:
         super().__init__("The conditional request failed")
         self.item_json = item_json
+
+    def members(self) -> dict[str, Any]:
+        return super().members() | ({} if self.item_json is None else {"Item": Raw(self.item_json)})
+
+
+class DuplicateItem(Refusal):
+    code = "DuplicateItemException"
+    rest_status = 409
+    reason_code = "DuplicateItem"
+
+
+class CollectionTooLarge(Refusal):
+    code = "ItemCollectionSizeLimitExceededException"
+    reason_code = "ItemCollectionSizeLimitExceeded"
+
+
+class Cancelled(Refusal):
+    code = "TransactionCanceledException"
+
+    def __init__(self, refusals: list[Refusal | None]) -> None:
+        self._reasons = [{"Code": "None"} if each is None else each.as_reason() for each in refusals]
+        codes = ", ".join(reason["Code"] for reason in self._reasons)
+        super().__init__(
+            f"Transaction cancelled, please refer cancellation reasons for specific reasons [{codes}]"
+        )
+
+    def members(self) -> dict[str, Any]:
+        return {"Message": self.message, "CancellationReasons": self._reasons}
+
+
+class TokenMismatch(Refusal):
+    code = "IdempotentParameterMismatchException"
+
+    def members(self) -> dict[str, Any]:
+        return {"Message": self.message}
 
 
 class ExpiredIterator(Refusal):
@@ -126,9 +179,13 @@ class InvalidSignature(Unauthenticated):
     code = "InvalidSignatureException"
 
 
-class Forbidden(Refusal):
+class AccessDenied(Refusal):
     code = "AccessDeniedException"
     namespace = _SERVICE
+    reason_code = "AccessDenied"
+
+
+class Forbidden(AccessDenied):
     wire_status = rest_status = 403
 
 

@@ -5,12 +5,20 @@ from typing import Literal
 from msgspec import Struct
 
 from streamdb.model import limits
-from streamdb.model.errors import Invalid, invalid_parameter
+from streamdb.model.errors import EmptyKey, Invalid, invalid_parameter
 from streamdb.model.values import Item, type_of
 
 KeyType = Literal["B", "N", "S"]
 
 KEY_MISMATCH = "The provided key element does not match the schema"
+
+
+class KeyMismatch(Invalid):
+    """An item's key is missing, or of another type."""
+
+
+class KeyTooLong(Invalid):
+    pass
 
 
 class KeyAttribute(Struct, frozen=True):
@@ -40,11 +48,12 @@ class KeySchema(Struct, frozen=True):
         for attribute in self.attributes:
             value = item.get(attribute.name)
             if value is None:
-                raise invalid_parameter(f"Missing the key {attribute.name} in the item")
+                raise invalid_parameter(f"Missing the key {attribute.name} in the item", KeyMismatch)
             if attribute.type not in value:
                 raise invalid_parameter(
                     f"Type mismatch for key {attribute.name} "
-                    f"expected: {attribute.type} actual: {type_of(value)}"
+                    f"expected: {attribute.type} actual: {type_of(value)}",
+                    KeyMismatch,
                 )
             key[attribute.name] = value
         return key
@@ -64,15 +73,17 @@ class IndexSchema(Struct, frozen=True):
 def check_key_length(attribute: KeyAttribute, length_bytes: int, is_partition: bool) -> None:
     if length_bytes == 0:
         kind = "string" if attribute.type == "S" else "binary"
-        raise Invalid(
+        raise EmptyKey(
             "One or more parameter values are not valid. The AttributeValue for a key attribute "
             f"cannot contain an empty {kind} value. Key: {attribute.name}"
         )
     if is_partition and length_bytes > limits.PARTITION_KEY_BYTES:
         raise invalid_parameter(
-            f"Size of hashkey has exceeded the maximum size limit of{limits.PARTITION_KEY_BYTES} bytes"
+            f"Size of hashkey has exceeded the maximum size limit of{limits.PARTITION_KEY_BYTES} bytes",
+            KeyTooLong,
         )
     if not is_partition and length_bytes > limits.SORT_KEY_BYTES:
         raise invalid_parameter(
-            f"Aggregated size of all range keys has exceeded the size limit of {limits.SORT_KEY_BYTES} bytes"
+            f"Aggregated size of all range keys has exceeded the size limit of {limits.SORT_KEY_BYTES} bytes",
+            KeyTooLong,
         )

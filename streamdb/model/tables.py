@@ -29,6 +29,9 @@ class TableSettings(Struct, frozen=True):
     billing_mode: BillingMode = "PROVISIONED"
     on_demand_since_micros: int | None = None
     provisioned: Units | None = None
+    increased_micros: int | None = None
+    decreases_micros: tuple[int, ...] = ()
+    """The last, and those before it on its day."""
     on_demand_maximum: Units | None = None
     warm: Units | None = None
     table_class: TableClass | None = None
@@ -107,7 +110,9 @@ class TableSpec(Struct, frozen=True):
     partitions: tuple[PartitionSpec, ...]
     streams: tuple[Stream, ...] = ()
     indexes: tuple[IndexSpec, ...] = ()
+    local_indexes: tuple[IndexSpec, ...] = ()
     time_to_live: TimeToLive | None = None
+    tags: dict[str, str] = {}
     groups: tuple[ConsumerSpec, ...] = ()
     triggers: tuple[TriggerSpec, ...] = ()
     deleted: bool = False

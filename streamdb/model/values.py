@@ -8,7 +8,8 @@ items, so nothing changes one in place.
 import binascii
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -28,6 +29,8 @@ ORDER: dict[str, Callable[[str], Any]] = {"S": str, "N": Decimal, "B": binascii.
 """A sort key for each ordered type. Code points sort as their UTF-8 bytes do."""
 
 _CONTAINERS = {"M": dict, "L": list, **dict.fromkeys(SET_TYPES, list)}
+
+_ITEMS_WORTH_A_DECODER = 20
 
 TOO_LARGE = "Item size has exceeded the maximum allowed size"
 TOO_LARGE_TO_UPDATE = "Item size to update has exceeded the maximum allowed size"
@@ -54,6 +57,19 @@ def pick_attributes(json: bytes, names: Iterable[str]) -> Item:
     """Decode those of the named attributes that an item has, and leave the others out."""
     item = _split_item(json)
     return {name: decode_item(item[name]) for name in names if name in item}
+
+
+def pick_from_each(jsons: list[bytes], names: frozenset[str]) -> list[Item]:
+    """A decoder that is made for the names skips the others three times as fast, but making it is slow."""
+    if len(jsons) < _ITEMS_WORTH_A_DECODER:
+        return [pick_attributes(json, names) for json in jsons]
+    return list(map(_picker(names), jsons))
+
+
+@lru_cache(maxsize=256)
+def _picker(names: frozenset[str]) -> Callable[[bytes], Item]:
+    shape = TypedDict("shape", dict.fromkeys(names, Any), total=False)  # type: ignore[misc]
+    return msgspec.json.Decoder(shape).decode  # type: ignore[return-value]
 
 
 def type_of(value: Value) -> str:

@@ -7,12 +7,14 @@
     g start                                 a cleared range whose disk space is still to be reclaimed
     h table partition                       the head of a partition's log
     i table hash partition-key [sort-key]   an item
-    i index hash index-key table-key        an entry of a global index
-    k consumer                              a consumer's checkpoint
+    i index hash index-key table-key        an entry of an index
+    k consumer                              a consumer's checkpoint, or a local index's totals
     l table partition position              a change
+    n table hash partition-key              the size of an item collection, with local indexes
     p package chunk                         part of a function's zip file
     q event                                 an asynchronous invocation that is still to be made
     s                                       the time in the newest stream label
+    t generation token                      a transaction's receipt; `t` alone, the newest generation
     x ttl time table-key                    an item that is due to expire
     x trigger partition                     a trigger's open tumbling window
 
@@ -43,9 +45,11 @@ _HEAD = b"h"
 _ITEM = b"i"
 _CHECKPOINT = b"k"
 LOG = b"l"
+_COLLECTION_SIZE = b"n"
 _PACKAGE = b"p"
 QUEUED_EVENTS = b"q"
 STREAM_LABELS = b"s"
+RECEIPTS = b"t"
 _CONSUMER_STATE = b"x"
 
 _TABLE_ID_BYTES = 16
@@ -98,6 +102,14 @@ def expiry_key(ttl_id: bytes, due_micros: int, item_key: bytes = b"") -> bytes:
 
 def window_key(trigger_id: bytes, partition: int) -> bytes:
     return _CONSUMER_STATE + trigger_id + _PARTITION.pack(partition)
+
+
+def collection_sizes_range(table_id: bytes) -> Range:
+    return prefix_range(_COLLECTION_SIZE + table_id)
+
+
+def receipt_prefix(generation: int) -> bytes:
+    return RECEIPTS + _POSITION.pack(generation)
 
 
 def package_prefix(package_id: bytes) -> bytes:
@@ -184,6 +196,11 @@ class KeySpace:
         for attribute in self._ties:
             encoded += encode_value(attribute, item[attribute.name][attribute.type], True)
         return encoded
+
+    def collection_size_key(self, item: Item) -> bytes:
+        (attribute,) = self._partition_attributes
+        collection = self._collection(encode_value(attribute, item[attribute.name][attribute.type], True))
+        return _COLLECTION_SIZE + collection[len(_ITEM) :]
 
     def _collection(self, partition_key: bytes) -> bytes:
         return self._prefix + xxh3_64_digest(partition_key) + partition_key

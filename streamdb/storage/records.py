@@ -1,6 +1,7 @@
 """The formats of stored values. Items and changes hold wire JSON, which replies splice in unparsed."""
 
 import struct
+from collections.abc import Callable
 from typing import get_args
 
 from msgspec import Struct
@@ -43,6 +44,12 @@ class Change(Struct, gc=False):
     key_json: bytes
     old_json: bytes
     new_json: bytes
+    transaction_mark: bytes = b""
+
+    @property
+    def transaction(self) -> tuple[bytes, int, int] | None:
+        """Its id, and this change's index among its changes, and their count."""
+        return _TRANSACTION_MARK.unpack(self.transaction_mark) if self.transaction_mark else None
 
     @property
     def event_name(self) -> bytes:
@@ -50,6 +57,10 @@ class Change(Struct, gc=False):
 
 
 _CHANGE_HEADER = struct.Struct(">QQBII")
+_TRANSACTION_MARK = struct.Struct(">16sBB")
+"""It follows the header of a change whose cause has `_MARKED` added."""
+_MARKED = 0x80
+pack_transaction_mark: Callable[[bytes, int, int], bytes] = _TRANSACTION_MARK.pack
 _CAUSES: tuple[Cause, ...] = get_args(Cause)
 _CAUSE_CODES = {cause: code for code, cause in enumerate(_CAUSES)}
 
@@ -61,15 +72,21 @@ def pack_change(
     key_json: bytes,
     old: ItemRecord | None,
     new: ItemRecord | None,
+    transaction_mark: bytes,
 ) -> bytes:
     old, new = old or b"", new or b""
-    header = _CHANGE_HEADER.pack(time_micros, offset_bytes, _CAUSE_CODES[cause], len(key_json), len(old))
-    return b"".join((header, key_json, old, new))
+    code = _CAUSE_CODES[cause] + _MARKED if transaction_mark else _CAUSE_CODES[cause]
+    header = _CHANGE_HEADER.pack(time_micros, offset_bytes, code, len(key_json), len(old))
+    return b"".join((header, transaction_mark, key_json, old, new))
 
 
 def unpack_change(record: bytes) -> Change:
     time_micros, offset_bytes, cause, key_length, old_length = _CHANGE_HEADER.unpack_from(record)
-    old_start = _CHANGE_HEADER.size + key_length
+    key_start, mark = _CHANGE_HEADER.size, b""
+    if cause >= _MARKED:
+        cause, mark = cause - _MARKED, record[key_start : key_start + _TRANSACTION_MARK.size]
+        key_start += len(mark)
+    old_start = key_start + key_length
     new_start = old_start + old_length
     return Change(
         time_micros,
@@ -77,9 +94,10 @@ def unpack_change(record: bytes) -> Change:
         _CAUSES[cause],
         _ITEM_HEADER.unpack_from(record, old_start)[0] if old_length else 0,
         _ITEM_HEADER.unpack_from(record, new_start)[0] if new_start < len(record) else 0,
-        record[_CHANGE_HEADER.size : old_start],
+        record[key_start:old_start],
         record[old_start + ITEM_JSON_START : new_start],
         record[new_start + ITEM_JSON_START :],
+        mark,
     )
 
 

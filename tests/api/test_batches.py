@@ -31,7 +31,7 @@ def test_a_bad_batch_writes_nothing(dynamodb, table, make_table):
     good = put(key("a"))
     for problem, requests in {
         "contains duplicates": [good, {"DeleteRequest": {"Key": key("a")}}],
-        "Missing the key pk": [good, put({})],
+        "does not match the schema": [good, put({})],
         "exactly one of": [good, {}],
         "less than or equal to 25": [put(key(str(n))) for n in range(26)],
     }.items():

@@ -56,7 +56,7 @@ def test_settings_are_echoed(dynamodb, table):
     assert described["ProvisionedThroughput"].items() >= throughput.items()
     assert described["BillingModeSummary"]["BillingMode"] == "PROVISIONED"
     assert described["TableClassSummary"] == {"TableClass": "STANDARD_INFREQUENT_ACCESS"}
-    assert described["SSEDescription"]["KMSMasterKeyArn"] == "my-key"
+    assert described["SSEDescription"]["KMSMasterKeyArn"].endswith(":key/my-key")
     assert described["WarmThroughput"]["ReadUnitsPerSecond"] == 20_000
     with invalid("will not change"):
         dynamodb.update_table(TableName=table, ProvisionedThroughput=throughput)

@@ -99,7 +99,9 @@ def _refusal(status: int, body: bytes) -> StreamdbError:
     try:
         reply = msgspec.json.decode(body)
         return StreamdbError(
-            reply.get("error") or reply["__type"].partition("#")[2], reply["message"], status
+            reply.get("error") or reply["__type"].partition("#")[2],
+            reply.get("message") or reply["Message"],
+            status,
         )
     except (msgspec.DecodeError, AttributeError, KeyError):
         return StreamdbError("UnexpectedReply", f"The server answered {status}. Is it streamdb?", status)

@@ -13,11 +13,12 @@ from streamdb.model import plain
 from streamdb.model.changes import SEQUENCE_NUMBER_FORMAT
 from streamdb.model.tables import MICROS_PER_SECOND
 from streamdb.model.values import decode_item
+from streamdb.storage.records import Change
 from streamdb_consumers.reader import Batch
 
 _DATA = (
     b'{"kind":"%b","key":%b,"old":%b,"new":%b,"position":"%b","time":%d.%06d,'
-    b'"cause":"%b","snapshot":%b,"transaction":null}'
+    b'"cause":"%b","snapshot":%b,"transaction":%b}'
 )
 
 
@@ -48,6 +49,7 @@ class EventWriter:
                 micros,
                 change.cause.encode(),
                 snapshot,
+                _transaction_of(change),
             )
             yield index, _DATA % (change.event_name, *values)
 
@@ -60,6 +62,12 @@ class EventWriter:
         writer = RecordWriter(self._service.region, spec.id, batch.partition, "NEW_AND_OLD_IMAGES", arn)
         records = map(json.decode, map(writer.json_of, batch.positions, batch.changes))
         return compress(indexes, map(self._matches, records))
+
+
+def _transaction_of(change: Change) -> bytes:
+    if (transaction := change.transaction) is None:
+        return b"null"
+    return b'{"id":"%b","index":%d,"count":%d}' % (transaction[0].hex().encode(), *transaction[1:])
 
 
 def _as_plain(image: bytes) -> bytes:

@@ -19,7 +19,7 @@ router = new_router("queries", "/v1/tables")
 
 class _Paging(Model):
     index: str | None = None
-    """A global index to read instead of the table."""
+    """An index to read instead of the table."""
     filter: str | None = Field(None, examples=["#total > :least"])
     """A DynamoDB filter expression."""
     projection: str | None = None

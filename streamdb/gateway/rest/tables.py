@@ -113,7 +113,7 @@ async def _describe(service: Service, name: str) -> TableDescription:
         item_count=described["ItemCount"],
         size_bytes=described["TableSizeBytes"],
         partitions=len(table.open_partitions),
-        indexes=list(table.indexes),
+        indexes=list(table.all_indexes),
         ttl_attribute=table.spec.time_to_live.attribute if table.spec.time_to_live else None,
         created=datetime.fromtimestamp(table.spec.created_micros / MICROS_PER_SECOND, UTC),
     )

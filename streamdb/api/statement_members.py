@@ -1,0 +1,62 @@
+"""One PartiQL statement of a request, as a write or as the lookup of one item."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from streamdb import partiql
+from streamdb.api.requests import Attributes, Shape, check_table_reference
+from streamdb.api.selecting import Select
+from streamdb.api.writing import Terms
+from streamdb.engine.table import Outcome, Table
+from streamdb.engine.writes import Check, Write, image_of
+from streamdb.model import limits
+from streamdb.model.errors import DuplicateItem, Invalid
+from streamdb.model.values import encode_item, pick_attributes
+from streamdb.storage.records import ItemRecord, item_json
+
+
+class ParameterizedStatement(Shape, kw_only=True):
+    statement: Annotated[str, Meta(min_length=1, max_length=limits.STATEMENT_CHARACTERS)]
+    parameters: Annotated[list[Attributes], Meta(min_length=1)] | None = None
+    return_values_on_condition_check_failure: Literal["ALL_OLD", "NONE"] | None = None
+
+
+class Member:
+    def __init__(self, request: ParameterizedStatement) -> None:
+        self.statement, self.values = partiql.prepare(request.statement, request.parameters)
+        self.clauses = self.statement.clauses
+        self.is_read = self.clauses.verb == "SELECT"
+        shows_item = request.return_values_on_condition_check_failure == "ALL_OLD"
+        self._terms = Terms(self.statement.expressions, self.values, shows_item)
+        check_table_reference(self.clauses.table)
+
+    def key_to_read(self, table: Table) -> bytes | None:
+        """None unless it names one item by its key, and asks nothing else of it."""
+        return None if self.clauses.index else Select(self.statement, self.values, table, None).only_key
+
+    def shown(self, record: ItemRecord) -> bytes:
+        if (projection := self.statement.projection) is None:
+            return item_json(record)
+        return encode_item(projection(pick_attributes(item_json(record), self.statement.projected)))
+
+    def write_to(self, table: Table) -> Write:
+        if self.clauses.item is not None:
+            if (item := self.values[self.clauses.item.name].get("M")) is None:
+                raise Invalid("Unsupported operation: The value of an INSERT must be a map")
+            return table.put_of(item, image_of(item), _refuse_existing)
+        key = partiql.key_of(self.clauses.where, table.spec.schema, self.values)
+        if self.clauses.verb == "UPDATE":
+            return self._terms.edit(table, key)  # Its WHERE names the key, so it fails on a missing item.
+        guard = self._terms.guard()
+        if self.clauses.verb == "EXISTS":
+            return Check(key, table.keys.encode(key), guard)
+        return table.delete_of(key, lambda old: None if old is None or guard is None else guard(old))
+
+    def returned(self, write: Write, outcome: Outcome) -> bytes | None:
+        return self._terms.returned(self.clauses.returning, write.key, *outcome)
+
+
+def _refuse_existing(old: ItemRecord | None) -> None:
+    if old is not None:
+        raise DuplicateItem("Duplicate primary key exists in table")
