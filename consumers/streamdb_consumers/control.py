@@ -15,7 +15,7 @@ from streamdb.model.errors import Invalid, NotFound, Trimmed, WaitTimeout
 from streamdb.model.tables import ConsumerKind
 from streamdb.model.triggers import TRIGGER_PREFIX
 from streamdb_consumers.runtime import Runtime
-from streamdb_consumers.starts import cursors_for
+from streamdb_consumers.starts import cursors_for, oldest_in
 
 State = Literal["running", "snapshot", "paused", "retrying", "failed", "ended"]
 
@@ -87,6 +87,9 @@ async def rewind(catalog: Catalog, table_name: str, name: str, to: str) -> Statu
         await catalog.rebuild(table, consumer)
         return status_of(*await find_consumer(catalog, table_name, name))
     cursors = cursors_for(table, to)
+    if consumer.spec.kind == "trigger" and to == "oldest":
+        label = table.spec.trigger(consumer.spec.id).stream_label
+        cursors = next((oldest_in(table, each) for each in table.spec.streams if each.label == label), {})
     checkpoint = consumer.edit()
     checkpoint.cursors, checkpoint.failure = cursors, None
     checkpoint.rewinds += 1

@@ -5,10 +5,11 @@ import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 import zipfile
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from streamdb.cli.sources import MANIFESTS, NODE, PYTHON, files_in
+from streamdb.cli.sources import MANIFESTS, PYTHON, files_in
 from streamdb.model import limits
 from streamdb.model.errors import Fault
 from streamdb_consumers.functions.packages import check_size
@@ -20,28 +21,40 @@ class Bundler:
         self._server_platform = server_platform
         self._installed_for: dict[str, bytes] | None = None
 
-    def bundle(self, files: dict[str, Path], runtime: str) -> bytes:
+    def bundle(self, files: dict[str, Path], runtime: str, handler: str) -> bytes:
         """Packages are installed again only if their list has changed. The handler's own files win."""
-        manifests = {name: files[name].read_bytes() for name in MANIFESTS[runtime] if name in files}
-        if manifests != self._installed_for:
+        manifests = _manifests(files, runtime, handler)
+        contents = {name: files[name].read_bytes() for name in manifests}
+        if contents != self._installed_for:
             shutil.rmtree(self._installed_in, ignore_errors=True)
             self._installed_in.mkdir()
             self._installed_for = None
-            self._install(files, runtime)
-            self._installed_for = manifests
+            if manifests:
+                (self._install_for_python if runtime == PYTHON else self._install_for_node)(
+                    files, manifests[0]
+                )
+            self._installed_for = contents
         return _zipped(files_in(self._installed_in) | files)
 
-    def _install(self, files: dict[str, Path], runtime: str) -> None:
-        if runtime == PYTHON and (listed := files.get("requirements.txt")):
-            quiet = ["--quiet", "--no-input", "--disable-pip-version-check", "--root-user-action=ignore"]
-            command = [sys.executable, "-m", "pip", "install", *quiet, "--no-compile", "--no-warn-conflicts"]
-            command += ["--target", str(self._installed_in), "--requirement", str(listed)]
-            _run(command + self._foreign_platform_options(), listed, cwd=listed.parent)
-        elif runtime == NODE and _lacks_node_modules(files):
-            for name in files.keys() & MANIFESTS[NODE]:
-                shutil.copy(files[name], self._installed_in / name)
-            command = ["npm", "install", "--omit=dev", "--no-audit", "--no-fund", "--loglevel=error"]
-            _run(command, files["package.json"], cwd=self._installed_in)
+    def _install_for_python(self, files: dict[str, Path], manifest: str) -> None:
+        quiet = ["--quiet", "--no-input", "--disable-pip-version-check", "--root-user-action=ignore"]
+        command = [sys.executable, "-m", "pip", "install", *quiet, "--no-compile", "--no-warn-conflicts"]
+        command += ["--target", str(self._installed_in), "--requirement", str(files[manifest])]
+        _run(command + self._foreign_platform_options(), files[manifest])
+
+    def _install_for_node(self, files: dict[str, Path], manifest: str) -> None:
+        """In a copy of the source, where `file:` dependencies and an .npmrc are found."""
+        modules = manifest.replace("package.json", "node_modules/")
+        if b'"dependencies"' not in files[manifest].read_bytes() or any(n.startswith(modules) for n in files):
+            return
+        with tempfile.TemporaryDirectory() as copy:
+            for name, path in files.items():
+                Path(copy, name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(path, Path(copy, name))
+            options = ["--omit=dev", "--install-links", "--no-audit", "--no-fund", "--loglevel=error"]
+            _run(["npm", "install", *options], Path(copy, manifest))
+            if Path(copy, modules).exists():
+                shutil.copytree(Path(copy, modules), self._installed_in / modules)
 
     def _foreign_platform_options(self) -> list[str]:
         """For a server that is not like this machine, pip can still pick ready-built wheels."""
@@ -54,16 +67,20 @@ class Bundler:
         return [*options, "--only-binary=:all:"] if options else []
 
 
-def _lacks_node_modules(files: dict[str, Path]) -> bool:
-    has_dependencies = "package.json" in files and b'"dependencies"' in files["package.json"].read_bytes()
-    return has_dependencies and not any(name.startswith("node_modules/") for name in files)
+def _manifests(files: dict[str, Path], runtime: str, handler: str) -> list[str]:
+    """In the handler's folder, or the nearest one above it."""
+    names = MANIFESTS[runtime]
+    for folder in PurePosixPath(handler.replace(".", "/")).parent.parents if names else ():
+        if str(folder / names[0]) in files:
+            return [str(folder / name) for name in names if str(folder / name) in files]
+    return []
 
 
-def _run(command: list[str], manifest: Path, cwd: Path) -> None:
+def _run(command: list[str], manifest: Path) -> None:
     print(f"Installing what {manifest.name} lists...", file=sys.stderr)
     if shutil.which(command[0]) is None:
         raise Fault(f"Installing what {manifest.name} lists needs `{command[0]}`, which is not on the PATH.")
-    if subprocess.run(command, cwd=cwd, stdout=sys.stderr).returncode:
+    if subprocess.run(command, cwd=manifest.parent, stdout=sys.stderr).returncode:
         raise Fault(f"Could not install what {manifest.name} lists. The reason is above.")
 
 

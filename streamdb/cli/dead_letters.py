@@ -49,6 +49,9 @@ def redrive(
     _check_choice(ids, trigger, all)
     remote, failed_count = Remote.find(endpoint), 0
     ids = ids or [letter["id"] for letter in _summaries(remote, trigger)]
+    if not ids:
+        print(f"There are no dead letters{f' for {trigger}' if trigger else ''}.")
+        return
     for letter_id in ids:
         try:
             error = remote.call("POST", path_of(_LETTERS, letter_id, "redrive"), patience_seconds=1000)[

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from streamdb.cli.bundles import Bundler
-from streamdb.cli.logs import follow_logs
+from streamdb.cli.logs import end_of_logs, follow_logs
 from streamdb.cli.options import parsed
 from streamdb.cli.remote import EndpointOption, Remote, printable_lines
 from streamdb.cli.sources import Source
@@ -109,7 +110,7 @@ def deploy(
             with tempfile.TemporaryDirectory() as unpacked:
                 files = source.files(Path(unpacked, "code"))
                 runtime, entry_point = source.entry_point(files)
-                code = bundler.bundle(files, runtime)
+                code = bundler.bundle(files, runtime, entry_point)
             configuration = function | {"Runtime": runtime, "Handler": entry_point}
             request = {
                 "table": table,
@@ -118,26 +119,39 @@ def deploy(
                 "function": configuration,
                 "mapping": mapping,
             }
-            (status,) = remote.call("PUT", path_of("triggers", name), request)["triggers"]
-            note = " It is paused." if status["state"] == "paused" else ""
-            print(f"Deployed {name} on {table}.{note}", flush=True)
+            _put(remote, name, request, source.is_one_file)
 
         if watch:
-            _watch(source, send, lambda: follow_logs(remote, name, after=time.time_ns() // 1000))
+            _watch(
+                source, send, partial(follow_logs, remote, name, end_of_logs(remote, name), is_patient=True)
+            )
         else:
             send()
 
 
+def _put(remote: Remote, name: str, request: dict[str, Any], is_one_file: bool) -> None:
+    is_known = any(each["name"] == name for each in remote.call("GET", path_of("triggers"))["triggers"])
+    try:
+        (status,) = remote.call("PUT", path_of("triggers", name), request)["triggers"]
+    except StreamdbError as error:
+        if is_one_file and "Runtime.ImportModuleError" in str(error):
+            raise Fault(
+                f"{error}\nIf it imports a file beside it, deploy the folder: FOLDER:MODULE.FUNCTION"
+            ) from None
+        raise
+    note = " It is paused." if status["state"] == "paused" else ""
+    print(f"{'Redeployed' if is_known else 'Deployed'} {name} on {status['table']}.{note}", flush=True)
+
+
 def _watch(source: Source, send: Callable[[], None], show_logs: Callable[[], None]) -> None:
     print(f"Watching {source.path}. Ctrl-C stops, and leaves the trigger running.", file=sys.stderr)
-    deployed, logs = None, threading.Thread(target=show_logs, daemon=True)
+    threading.Thread(target=show_logs, daemon=True).start()
+    deployed = None
     while True:
         with suppress(FileNotFoundError):  # An editor is replacing a file.
             if (stamps := source.stamps()) != deployed:
                 try:
                     send()
-                    if logs.ident is None:
-                        logs.start()
                 except (Fault, Refusal, StreamdbError) as error:
                     print(*printable_lines(f"Not deployed: {error}"), sep="\n", file=sys.stderr)
                 deployed = stamps
@@ -148,7 +162,7 @@ def _whole(flag: str, text: str | None, parse: Callable[[str], float] = parse_se
     """Lambda counts whole seconds and megabytes, and takes them without a unit."""
     if text is None:
         return None
-    if text.lower() in _UNLIMITED:
+    if text.lower() in _UNLIMITED and flag.startswith("--max-"):
         return -1
     number = float(text) if text.isascii() and text.isdigit() else parsed(flag, text, parse)
     if not number.is_integer():

@@ -22,12 +22,19 @@ def print_logs(remote: Remote, name: str, after: int = 0, wait_seconds: float = 
     return int(reply["after"])
 
 
-def follow_logs(remote: Remote, name: str, after: int) -> None:
-    """It goes on through a restart of the server."""
+def end_of_logs(remote: Remote, name: str) -> int:
+    try:
+        return int(remote.call("GET", path_of("triggers", name, "logs"))["after"])
+    except StreamdbError:
+        return 0
+
+
+def follow_logs(remote: Remote, name: str, after: int, is_patient: bool = False) -> None:
+    """It goes on through a restart of the server, and if it is patient, while the function does not exist."""
     while True:
         try:
             after = print_logs(remote, name, after, _WAIT_SECONDS)
         except StreamdbError as error:
-            if not error.is_temporary:
+            if not (error.is_temporary or is_patient):
                 raise
             time.sleep(_RECONNECT_SECONDS)

@@ -40,7 +40,10 @@ class Source:
 
     def default_name(self, table: str) -> str:
         module, _, function = self.function.rpartition(".")
-        parts = [table, self.path.resolve().name if self.path.is_dir() else self.path.stem]
+        path = self.path.resolve()
+        if path.is_file() and path.stem in (*_USUAL_MODULES, "bootstrap"):
+            path = path.parent  # Every handler's file may have such a name.
+        parts = [table, path.name if path.is_dir() else path.stem]
         parts += [module] if module and module not in (*_USUAL_MODULES, parts[1]) else []
         parts += [function] if function not in _USUAL_FUNCTIONS else []
         name = re.sub(r"[^A-Za-z0-9_-]", "-", "-".join(parts))
@@ -68,6 +71,10 @@ class Source:
     def _is_module_in(self, folder: Path) -> bool:
         stem = self.function.rpartition(".")[0].replace(".", "/")
         return any((folder / (stem + suffix)).is_file() for suffix in _RUNTIMES)
+
+    @property
+    def is_one_file(self) -> bool:
+        return self.path.is_file() and not self._is_zip
 
     @property
     def _is_zip(self) -> bool:

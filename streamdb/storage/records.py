@@ -119,7 +119,7 @@ class Head(Struct):
     deleted_bytes: int = 0
 
 
-class Cursor(Struct, frozen=True, array_like=True):
+class Cursor(Struct, frozen=True, array_like=True, omit_defaults=True):
     """How far a reader has come in one partition: it has seen the changes up to `position`.
 
     During a snapshot, that holds for the items before `scan_from`. It has seen nothing of the others.
@@ -127,6 +127,8 @@ class Cursor(Struct, frozen=True, array_like=True):
 
     position: int
     scan_from: bytes | None = None
+    lane_positions: tuple[int, ...] = ()
+    """For a trigger with several lanes: how far each has come, which may be beyond `position`."""
 
 
 class Checkpoint(Struct):

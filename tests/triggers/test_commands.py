@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.functions import wait_for, zipped
 from tests.support.server import STREAMDB, clean_environment, wait_until
-from tests.support.tables import key
+from tests.support.tables import key, table_request
+from tests.support.tools import require
 
 PRINTING = (
     "def {function}(event, context):\n    print('{word}', len(event['Records']))\n    return '{word}'\n"
@@ -104,7 +105,10 @@ def test_a_handler_that_fails_to_import_is_refused_and_the_old_one_stays(server,
     error = trigger("deploy", "app.py", "--table", table, "--batch-size", "5", fails=True)
     assert 'File "app.py", line 2' in error
     assert "KeyError: 'LIMIT'" in error
-    assert (trigger("test", f"{table}-app"), status_on(server, table)["settings"]["BatchSize"]) == (
+    assert (
+        trigger("test", status_on(server, table)["name"]),
+        status_on(server, table)["settings"]["BatchSize"],
+    ) == (
         '"old"\n',
         100,
     )
@@ -141,6 +145,7 @@ def test_files_folders_and_zips(table, trigger, tmp_path, files, argument):
         ([".:handler"], "Give PATH:MODULE.FUNCTION"),
         ([".:three.handler"], "has no one module three"),
         (["one.py:other"], "Handler 'other' missing on module 'one'"),
+        (["sibling.py"], "deploy the folder"),
         (["notes.txt:handler"], "not a Python or JavaScript file"),
         (["bad.zip:app.handler"], "Could not unzip"),
         (["one.py", "--batch-size", "0"], "greater than or equal to 1"),
@@ -151,6 +156,7 @@ def test_files_folders_and_zips(table, trigger, tmp_path, files, argument):
 )
 def test_mistakes_are_named(table, trigger, tmp_path, arguments, message):
     write(tmp_path, dict.fromkeys(("one.py", "two.py", "notes.txt", "bad.zip"), "def handler(*_): pass"))
+    write(tmp_path, {"sibling.py": "import one"})
     assert message in trigger("deploy", "--table", table, *arguments, fails=True)
 
 
@@ -179,8 +185,10 @@ def test_requirements_are_installed(table, trigger, tmp_path):
     write(tmp_path, files | {"src/requirements.txt": "--no-index\n--find-links ../wheels\ngreeting\n"})
     assert "Could not install" in trigger("deploy", "src/app.py", "--table", table, fails=True)
     write(tmp_path, {"wheels/greeting-1-py3-none-any.whl": zipped(wheel)})
+    trigger("deploy", ".:src.app.handler", "--table", table, "--name", table)
+    assert trigger("test", table) == '"installed"\n'
     trigger("deploy", "src/app.py", "--table", table)
-    assert trigger("test", f"{table}-app") == '"installed"\n'
+    assert trigger("test", f"{table}-src") == '"installed"\n'
 
 
 def test_trying_a_handler_moves_no_checkpoint(server, dynamodb, table, trigger, tmp_path):
@@ -199,21 +207,64 @@ def test_trying_a_handler_moves_no_checkpoint(server, dynamodb, table, trigger, 
 
 def test_watching_deploys_each_save_and_shows_the_logs(server, dynamodb, table, tmp_path):
     write(tmp_path, {"app.py": PRINTING.format(function="handler", word="first")})
-    command = [*STREAMDB, "trigger", "deploy", tmp_path / "app.py", "--table", table, "--watch"]
+    command = [
+        *STREAMDB,
+        "trigger",
+        "deploy",
+        tmp_path / "app.py",
+        "--table",
+        table,
+        "--watch",
+        "--start",
+        "snapshot",
+    ]
+    dynamodb.put_item(TableName=table, Item=key("before"))
     environment, output = clean_environment(STREAMDB_DATA=str(server.data)), tmp_path / "output"
     with (
         output.open("w") as sink,
         subprocess.Popen(command, env=environment, stdout=sink, stderr=sink) as watch,
     ):
         try:
-            wait_until(lambda: "Deployed" in output.read_text())
+            wait_until(lambda: "Deployed" in output.read_text() and "first 1" in output.read_text())
             write(tmp_path, {"app.py": "def broken(:"})
             wait_until(lambda: "SyntaxError" in output.read_text())
             dynamodb.put_item(TableName=table, Item=key("a"))
-            wait_until(lambda: "first 1" in output.read_text())
+            wait_until(lambda: output.read_text().count("first 1") == 2)
             write(tmp_path, {"app.py": PRINTING.format(function="handler", word="second")})
-            wait_until(lambda: output.read_text().count("Deployed") == 2)
+            wait_until(lambda: "Redeployed" in output.read_text())
             dynamodb.put_item(TableName=table, Item=key("b"))
             wait_until(lambda: "second 1" in output.read_text())
         finally:
             watch.kill()
+
+
+def test_deploying_on_a_new_stream_keeps_the_options(server, dynamodb, table, trigger, tmp_path):
+    write(tmp_path, {"totals.py": "def handler(*_): pass"})
+    trigger("deploy", "totals.py", "--table", table, "--report-failures")
+    dynamodb.delete_table(TableName=table)
+    dynamodb.create_table(**table_request(table))
+    wait_until(lambda: status_on(server, table)["state"] == "ended")
+    trigger("deploy", "totals.py", "--table", table)
+    status = status_on(server, table)
+    assert (status["state"], status["settings"]["FunctionResponseTypes"]) == (
+        "running",
+        ["ReportBatchItemFailures"],
+    )
+
+
+def test_a_node_project_with_a_local_package_around_the_data_folder(start_server, tmp_path):
+    require("npm", "--version")
+    files = {
+        "package.json": '{"type": "module"}',
+        "fn/package.json": '{"dependencies": {"word": "file:./word"}}',
+        "fn/word/package.json": '{"name": "word", "version": "1.0.0"}',
+        "fn/word/index.js": "module.exports = 'found'",
+        "fn/index.js": "exports.handler = async () => require('word')",
+        "lone/index.js": "exports.handler = async () => 'found'",
+    }
+    write(tmp_path, files)
+    server = start_server()
+    server.client().create_table(**table_request("things"))
+    for folder in ("fn", "lone"):
+        assert server.run("trigger", "deploy", tmp_path / folder, "--table", "things").returncode == 0
+        assert server.run("trigger", "test", f"things-{folder}").stdout == '"found"\n'

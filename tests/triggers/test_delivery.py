@@ -253,3 +253,12 @@ def test_purging_goes_through_every_page(server, dynamodb, table, deliver):
     )
     assert server.run("dead-letters", "purge", "--trigger", name).stdout == "Purged 299.\n"
     assert dead_letters(server, name) == []
+
+
+def test_redriving_heeds_failures_that_a_newer_version_reports(server, put, deliver, recorder):
+    put("ab")
+    name, _ = deliver("raise ValueError", MaximumRetryAttempts=0)
+    newer = recorder.source("return {'batchItemFailures': [{'itemIdentifier': numbers[1]}]}")
+    server.lambda_client.update_function_code(FunctionName=name, ZipFile=zipped({"app.py": newer}))
+    assert server.run("dead-letters", "redrive", "--trigger", name).returncode == 1
+    assert [keys_in(letter["event"]) for letter in dead_letters(server, name)] == [["b"]]

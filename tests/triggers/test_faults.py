@@ -211,7 +211,6 @@ def test_redeploying_and_restarting_lose_no_record_and_repeat_none(start_server,
             client.update_event_source_mapping(UUID=uuid, Enabled=True, ParallelizationFactor=lanes)
         done.set()
         writing.result()
-    # With one lane left, what the others had run ahead is behind the checkpoint once it has caught up.
     client.update_event_source_mapping(UUID=uuid, BatchSize=100)
     wait_for(server, "things")
     client.update_event_source_mapping(UUID=uuid, BatchSize=1)
@@ -270,3 +269,43 @@ async def test_nothing_is_delivered_before_it_is_durable(tmp_path, recorder):
         await writing
         await node.wait()
         assert recorder.batches == ["", "a"]
+
+
+async def test_lanes_that_ran_ahead_do_not_repeat_after_a_restart(tmp_path, recorder):
+    body = f"assert keys != ['a'] or os.path.exists({str(tmp_path / 'mended')!r})"
+    async with running_node(tmp_path / "data") as node:
+        await node.create_table()
+        await node.put_many([key(pk) for pk in "abcdefghijklmnopqrstuvwxy"])
+        await node.deploy(recorder.source(body), ParallelizationFactor=10, BatchSize=1)
+        await until(lambda: len(recorder.batches) > 15)
+        await node.triggers.stop(60)
+    (tmp_path / "mended").touch()
+    async with running_node(tmp_path / "data") as node:
+        await node.wait()
+    assert "".join(sorted(recorder.batches)) == "aabcdefghijklmnopqrstuvwxy"
+
+
+async def test_a_full_host_neither_blocks_a_deployment_nor_calls_after_a_pause(tmp_path, recorder):
+    body = f"while not os.path.exists({str(tmp_path / 'release')!r}): time.sleep(0.01)"
+    async with running_node(tmp_path / "data", max_handlers=1) as node:
+        await node.create_table()
+        await node.put_many([key(pk) for pk in "abcdefgh"])
+        await node.deploy(recorder.source(body), ParallelizationFactor=10, BatchSize=1)
+        await until(lambda: recorder.batches)
+        name = await node.deploy(recorder.source(body), Enabled=False)
+        (tmp_path / "release").touch()
+        await until(lambda: not any(each.is_busy for each in node.triggers.deliveries.values()))
+        assert len(recorder.batches) == 1
+        await node.set_paused(name, False)
+        await node.wait()
+        assert sorted(recorder.batches) == list("abcdefgh")
+
+
+async def test_a_snapshot_that_is_cut_short_says_so(node, recorder):
+    await node.create_table()
+    await node.put("a")
+    name = await node.deploy(recorder.source(), start="snapshot", Enabled=False)
+    await node.call("UpdateTable", TableName="things", StreamSpecification={"StreamEnabled": False})
+    await node.set_paused(name, False)
+    await node.wait()
+    assert "before its snapshot was complete" in (await node.status(name)).error

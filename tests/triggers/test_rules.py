@@ -36,14 +36,14 @@ def failures(*identifiers):
     ids=lambda value: str(value)[:40],
 )
 def test_partial_responses(response, handled_count):
-    result = Result("id", response.encode(), False, b"", None)
+    result = Result("id", response.encode(), False, b"")
     verdict = judge(result, RECORDS, reports_failures=True, needs_state=False)
     assert (verdict.handled_count, verdict.error is None) == (handled_count, handled_count == 3)
 
 
 def lane_of(count):
     lane = Lane()
-    lane.add(Record(b"x" * 10, b"", 0, 0, n, n, n, None) for n in range(count))
+    lane.add(Record(b"x" * 10, b"", 0, 0, n, n, None, n) for n in range(count))
     return lane
 
 

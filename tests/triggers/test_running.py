@@ -3,6 +3,7 @@
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -86,13 +87,30 @@ def test_a_failure_to_start_is_the_invocations_error(server, files, source, erro
 def test_an_async_handler_keeps_its_event_loop(server):
     source = """
         import asyncio
+        loop = asyncio.get_event_loop()
         async def handler(event, context):
             await asyncio.sleep(0)
-            return id(asyncio.get_running_loop())
+            return asyncio.get_running_loop() is loop
     """
     name = create_function(server, {"pkg/app.py": source}, Handler="pkg/app.handler")
-    first = invoke(server, name)
-    assert (first[0], invoke(server, name)) == (False, first)
+    assert [invoke(server, name) for _ in range(2)] == [(False, True)] * 2
+
+
+def test_forked_children_share_their_memory_and_a_scratch_folder_ends_with_its_process(server):
+    source = """
+        import multiprocessing, os, time
+        held = b"x" * 2**26
+        def handler(event, context):
+            multiprocessing.Manager().shutdown()
+            children = [multiprocessing.Process(target=time.sleep, args=[1.2]) for _ in range(4)]
+            [child.start() for child in children], [child.join() for child in children]
+            return os.environ["TMPDIR"]
+    """
+    name = create_function(server, source, MemorySize=200)
+    failed, folder = invoke(server, name)
+    assert not failed, folder
+    server.lambda_client.delete_function(FunctionName=name)
+    wait_until(lambda: not Path(folder).exists())
 
 
 def test_a_powertools_batch_processor(server, dynamodb, table):
@@ -147,6 +165,7 @@ def test_a_bootstrap_in_shell(server):
         ({"app.js": "export const handler = async () => 3", "package.json": '{"type": "module"}'}, 3),
         ({"app.cjs": "exports.handler = (event, context, done) => { setTimeout(done, 5, null, 4) }"}, 4),
         ({"app.js": "exports.handler = (event) => 5"}, 5),
+        ({"app.js": "exports.handler = async (event, context, done) => { done(null, 6) }"}, 6),
         ({"app.js": "exports.handler = (event) => { setTimeout(() => {}, 5) }"}, None),
     ],
 )
@@ -162,7 +181,10 @@ def test_node_handlers(server, files, expected):
         ("exports.handler = async () => { throw new RangeError('x') }", "RangeError"),
         ("exports.handler = (event, context, done) => done('text')", "string"),
         ("exports.handler = () => new Promise(() => {})", "Runtime.ExitError"),
-        ("exports.handler = () => { Promise.reject(new Error('unheard')) }", "Runtime.ExitError"),
+        (
+            "exports.handler = () => { Promise.reject(new Error('unheard')) }",
+            "Runtime.UnhandledPromiseRejection",
+        ),
         ("require('missing-package')", "Runtime.ImportModuleError"),
         ("exports.handler = (", "Runtime.UserCodeSyntaxError"),
         ("", "Runtime.HandlerNotFound"),
@@ -185,6 +207,7 @@ def test_node_failures(server, source, error_type):
             {},
         ),
         ("os._exit(3)", "Runtime.ExitError", {}),
+        ("__import__('threading').Timer(600, print).start() or sys.exit()", "Runtime.ExitError", {}),
         ("'x' * 7_000_000", "Function.ResponseSizeTooLarge", {}),
         ("'x' * 20_000_000", "Function.ResponseSizeTooLarge", {}),
     ],

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from streamdb.model.errors import Unavailable
 from streamdb_consumers import control
 from tests.support.functions import keys_in
 from tests.support.node import HOUR, ManualClock, let_others_run, running_node, until
@@ -150,3 +151,30 @@ async def test_a_call_without_state_fails_and_a_failed_final_call_keeps_its_stat
     stateless, final = await node.dead_letters()
     assert "no `state`" in stateless.summary.error
     assert (json.loads(final.event)["state"], final.summary.record_count) == ({"count": 7}, 0)
+
+
+async def test_a_batch_window_ends_before_its_records_are_too_old(node, recorder):
+    await node.deploy(recorder.source(), MaximumBatchingWindowInSeconds=300, MaximumRecordAgeInSeconds=60)
+    await node.put("a")
+    await let_others_run()
+    await node.clock.advance(56)
+    await node.wait()
+    assert recorder.batches == ["a"]
+
+
+async def test_a_full_disk_puts_a_dead_letter_off(node, recorder, monkeypatch):
+    refusals = []
+
+    def refuse(_letter):
+        refusals.append(node.clock.steady_seconds())
+        raise Unavailable("planted")
+
+    await node.put("a")
+    await node.clock.advance(61)
+    with monkeypatch.context() as patch:
+        patch.setattr(node.triggers.dead_letters, "stage", refuse)
+        await node.deploy(recorder.source(), MaximumRecordAgeInSeconds=60)
+        await let_others_run()
+    await node.clock.advance(1)
+    await node.wait()
+    assert (len(refusals), len(await node.dead_letters())) == (1, 1)

@@ -34,6 +34,9 @@ class Log:
         self._size_bytes += len(text) + _ENTRY_OVERHEAD_BYTES
         while self._size_bytes > limits.FUNCTION_LOG_BYTES:
             self._size_bytes -= len(self._entries.popleft().text) + _ENTRY_OVERHEAD_BYTES
+        self.wake_readers()
+
+    def wake_readers(self) -> None:
         self._grown.set()
 
     async def after(self, time_micros: int, wait_seconds: float) -> list[Entry]:

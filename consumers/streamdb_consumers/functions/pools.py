@@ -9,7 +9,14 @@ from functools import partial
 
 from streamdb.model.errors import Fault, Refusal, Unavailable
 from streamdb_consumers.functions import packages
-from streamdb_consumers.functions.processes import Invocation, Process, Program, Result, Surroundings
+from streamdb_consumers.functions.processes import (
+    Invocation,
+    Process,
+    Program,
+    Result,
+    Surroundings,
+    Withdrawn,
+)
 
 _IDLE_SECONDS = 5 * 60
 _LIFETIME_SECONDS = 60 * 60
@@ -114,7 +121,10 @@ class Pool:
         waiting, idle = self._waiting, self.idle
         limit = min(self._host.max_share, self.max_concurrency or self._host.max_share)
         while waiting and idle and len(self.processes) - len(idle) < limit:
-            if waiting[0].result.done():
+            invocation = waiting[0]
+            if not invocation.result.done() and invocation.is_wanted and not invocation.is_wanted():
+                invocation.result.set_exception(Withdrawn())
+            if invocation.result.done():
                 waiting.popleft()
             elif (process := idle.pop()).state == "idle":
                 process.run(waiting.popleft())
@@ -126,7 +136,9 @@ class Pool:
         wanted = max(len(self._waiting), self._wants_spare) - len(soon_idle)
         allowed = min(limit - len(self.processes), _STARTS_AT_ONCE - soon_idle.count("starting"))
         for _ in range(min(wanted, allowed)):
-            if not self._host.make_room(self):
+            # There is one trial at a time. It must not wait, because it may be the cure for a full host.
+            is_trial = self._trial is not None and not self._trial.done()
+            if not (self._host.make_room(self) or is_trial):
                 return
             try:
                 self.processes.add(Process(self.program, self._host.surroundings, self._note))
@@ -137,18 +149,19 @@ class Pool:
 
     def _note(self, process: Process) -> None:
         if process not in self.processes:
-            return None
+            return
         if process.state == "dead":
             self._note_death(process)
         elif self._is_spent(process):
             process.kill()
-            return self.warm_up() if self.keeps_warm and not self._is_retired else None
+            if self.keeps_warm and not self._is_retired:
+                self.warm_up()
         elif process not in self.idle:
             self.idle.append(process)
         if self._trial is not None and not self._trial.done():
             self._trial.set_result(process.start_failure)
         self._host.offer_room()
-        return self.schedule()
+        self.schedule()
 
     def _note_death(self, process: Process) -> None:
         self.processes.remove(process)
@@ -173,7 +186,8 @@ class Pool:
         package = self.load_package()
         await asyncio.to_thread(shutil.rmtree, self.program.folder, ignore_errors=True)
         await asyncio.to_thread(packages.unpack, package, self.program.code)
-        self.program.home.mkdir()
+        # Node.js would otherwise heed the package.json of a project that the data folder lies in.
+        (self.program.folder / "package.json").write_text('{"type": "commonjs"}')
 
     def _after_unpacking(self, unpacking: asyncio.Task[None]) -> None:
         if unpacking.cancelled():

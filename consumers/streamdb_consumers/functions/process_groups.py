@@ -4,7 +4,10 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
@@ -13,15 +16,28 @@ from streamdb.model.limits import KB
 
 _find_peak_kb = re.compile(rb"VmHWM:\s*(\d+)").search
 # Each line lists the groups that are alive. The input ends when the server does, however that happens.
-_WARDEN_SCRIPT = 'while read -r line; do alive=$line; done; for id in $alive; do kill -s KILL -- "-$id"; done'
+_WARDEN_SCRIPT = """
+while read -r line; do alive=$line; done
+for id in $alive; do kill -s KILL -- "-$id"; done
+rm -rf -- "$1"
+"""
 
 
 class Warden:
-    """A shell that outlives the server by a moment, to end the handlers that it could not."""
+    """A shell that outlives the server by a moment, to end the handlers that it could not, and to tidy up."""
 
     def __init__(self) -> None:
         self._groups: set[int] = set()
         self._shell: subprocess.Popen[bytes] | None = None
+
+    @cached_property
+    def _scratch(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="streamdb-"))
+
+    def new_scratch_folder(self) -> Path:
+        """Its path is short, because a Unix socket's must be."""
+        self._scratch.mkdir(0o700, exist_ok=True)  # The system clears old temporary folders.
+        return Path(tempfile.mkdtemp(prefix="", dir=self._scratch))
 
     def watch(self, group: int) -> None:
         self._groups.add(group)
@@ -34,12 +50,12 @@ class Warden:
     def _tell(self) -> None:
         if self._shell is None or self._shell.poll() is not None:
             self._shell = subprocess.Popen(
-                ["/bin/sh", "-c", _WARDEN_SCRIPT],
+                ["/bin/sh", "-c", _WARDEN_SCRIPT, "warden", self._scratch],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env={},
+                env={"PATH": os.defpath},
                 start_new_session=True,
             )
         assert self._shell.stdin is not None
@@ -65,14 +81,22 @@ def peak_bytes(pid: int) -> int:
     with suppress(OSError):
         if peak := _find_peak_kb(Path(f"/proc/{pid}/status").read_bytes()):
             return int(peak[1]) * KB
-    return resident_bytes([pid])
+    return _total([pid], lambda process: process.memory_info().rss)
 
 
-def resident_bytes(pids: list[int]) -> int:
+def group_bytes(leader: int, cap_bytes: int) -> int:
+    """Forked children share pages. Counting those once is slow, so it is done only if it matters."""
+    pids = members(leader)
+    if (total := _total(pids, lambda process: process.memory_info().rss)) <= cap_bytes:
+        return total
+    return _total(pids, lambda process: getattr(usage := process.memory_full_info(), "pss", usage.uss))
+
+
+def _total(pids: list[int], measure: Callable[[psutil.Process], int]) -> int:
     total = 0
     for pid in pids:
         with suppress(psutil.Error):
-            total += psutil.Process(pid).memory_info().rss
+            total += measure(psutil.Process(pid))
     return total
 
 

@@ -7,6 +7,7 @@ A process is `finishing` between its answer and its call for the next event.
 
 import asyncio
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -50,8 +51,6 @@ class Result(Struct, frozen=True):
     payload: bytes
     failed: bool
     log_tail: bytes
-    launch: Launch
-    """The version that ran."""
 
 
 class Invocation(Struct):
@@ -59,6 +58,12 @@ class Invocation(Struct):
     result: asyncio.Future[Result]
     client_context: str | None = None
     """JSON, in ASCII."""
+    is_wanted: Callable[[], bool] | None = None
+    """Asked just before it would begin."""
+
+
+class Withdrawn(Exception):
+    """An invocation was no longer wanted, and did not begin."""
 
 
 @dataclass(frozen=True)
@@ -82,10 +87,6 @@ class Program:
     def code(self) -> Path:
         return self.folder / "code"
 
-    @property
-    def home(self) -> Path:
-        return self.folder / "home"
-
 
 class Process:
     def __init__(
@@ -102,12 +103,13 @@ class Process:
         self._waiting: RuntimeConnection | None = None
 
         self._key, api = surroundings.keys.issue(), RuntimeApi()
-        self._output = Output(program.log)
+        self._output, self._home = Output(program.log), surroundings.warden.new_scratch_folder()
         try:
             self._child = self._spawn(api.address)
         except OSError:
             surroundings.keys.revoke(self._key)
             self._output.close()
+            self._home.rmdir()
             api.close()
             raise
         surroundings.warden.watch(self._child.pid)
@@ -127,7 +129,7 @@ class Process:
                 runtimes.command(program.launch, program.code),
                 cwd=program.code,
                 env=runtimes.environment(
-                    program.name, program.launch, program.code, program.home, endpoint, self._key, runtime_api
+                    program.name, program.launch, program.code, self._home, endpoint, self._key, runtime_api
                 ),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -214,9 +216,9 @@ class Process:
         """If so, it is ended."""
         pid, now, memory_mb = self._child.pid, self._loop.time(), self._program.launch.memory_mb
         used_bytes = process_groups.peak_bytes(pid)
-        if self.state != "idle" and now - self._measured_at > _GROUP_MEMORY_SECONDS:
+        if now - self._measured_at > _GROUP_MEMORY_SECONDS:
             self._measured_at = now
-            used_bytes = max(used_bytes, process_groups.resident_bytes(process_groups.members(pid)))
+            used_bytes = max(used_bytes, process_groups.group_bytes(pid, memory_mb * limits.MB))
         if used_bytes > memory_mb * limits.MB:
             self._fail("Runtime.OutOfMemory", f"It used more than its {memory_mb} MB of memory")
         return self.state == "dead"
@@ -225,6 +227,7 @@ class Process:
 
     def _await_exit(self) -> None:
         status = self._child.wait()
+        shutil.rmtree(self._home, ignore_errors=True)
         if status < 0:
             how = f"signal: {(signal.strsignal(-status) or str(-status)).lower()}"
         else:
@@ -250,9 +253,7 @@ class Process:
             return
         process_groups.kill(self._child.pid)
         if self.state == "starting":
-            self.start_failure = Result(
-                str(uuid.uuid4()), error, True, self._output.take_tail(), self._program.launch
-            )
+            self.start_failure = Result(str(uuid.uuid4()), error, True, self._output.take_tail())
         self._answer(error, failed=True)
         self._enter("dead")
         self._waiting = None
@@ -266,9 +267,7 @@ class Process:
     def _answer(self, payload: bytes, failed: bool) -> None:
         invocation, self._invocation, log_tail = self._invocation, None, self._output.take_tail()
         if invocation is not None and not invocation.result.done():
-            invocation.result.set_result(
-                Result(self._request_id, payload, failed, log_tail, self._program.launch)
-            )
+            invocation.result.set_result(Result(self._request_id, payload, failed, log_tail))
 
 
 _RESPONSE_TOO_LARGE = (

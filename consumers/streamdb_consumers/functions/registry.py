@@ -61,12 +61,18 @@ class Functions:
             raise NotFound(f"Function not found: {self.arn(name)}")
         return self.by_name[name]
 
-    def invoke(self, name: str, event: bytes, client_context: str | None = None) -> asyncio.Future[Result]:
+    def invoke(
+        self,
+        name: str,
+        event: bytes,
+        client_context: str | None = None,
+        is_wanted: Callable[[], bool] | None = None,
+    ) -> asyncio.Future[Result]:
         """A function's own failure is a result. A refusal means that it was not run."""
         function = self.find(name)
         if function.spec.max_concurrency == 0:
             raise TooManyRequests(f"The function {name} has a reserved concurrency of 0")
-        invocation = Invocation(event, asyncio.get_running_loop().create_future(), client_context)
+        invocation = Invocation(event, asyncio.get_running_loop().create_future(), client_context, is_wanted)
         function.pool.invoke(invocation)
         return invocation.result
 
@@ -165,6 +171,8 @@ class Functions:
                     new.pool.invoke(invocation)
                 elif not invocation.result.done():
                     invocation.result.set_exception(NotFound(f"Function not found: {self.arn(name)}"))
+        if old is not None and new is None:
+            old.pool.program.log.wake_readers()
         self._match_followers(name)
         for on_change in self._followers.get(name, ()):
             on_change()

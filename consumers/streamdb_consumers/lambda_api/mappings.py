@@ -80,7 +80,7 @@ class MappingSettings(_Echoed, kw_only=True):
     def paused(self) -> bool | None:
         return None if self.enabled is None else not self.enabled
 
-    def applied_to(self, spec: TriggerSpec) -> TriggerSpec:
+    def applied_to(self, spec: TriggerSpec, now_micros: int) -> TriggerSpec:
         retries, age = self.maximum_retry_attempts, self.maximum_record_age_in_seconds
         if age is not None and _NO_LIMIT < age < _LEAST_MAX_AGE_SECONDS:
             raise InvalidParameter(
@@ -101,7 +101,8 @@ class MappingSettings(_Echoed, kw_only=True):
             settings = replace(settings, max_retries=None if retries == _NO_LIMIT else retries)
         if age is not None:
             settings = replace(settings, max_age_seconds=None if age == _NO_LIMIT else age)
-        return replace(spec, settings=settings, echoed=spec.echoed | given_members(self, _Echoed))
+        echoed = spec.echoed | given_members(self, _Echoed)
+        return replace(spec, settings=settings, echoed=echoed, modified_micros=now_micros)
 
 
 class CreateEventSourceMapping(MappingSettings, kw_only=True):
@@ -143,8 +144,9 @@ def mapping_routes(triggers: Triggers) -> APIRouter:
         spec = TriggerSpec(
             new_id(), name, stream.label, stream.view_type, start, now_micros, tags=request.tags or {}
         )
-        trigger = await triggers.add(table, stream, request.applied_to(spec), bool(request.paused))
-        return json_response(describe(triggers, trigger) | {"State": "Creating"}, 202)
+        spec = request.applied_to(spec, now_micros)
+        await triggers.add(table, stream, spec, bool(request.paused))
+        return json_response(describe(triggers, Trigger(table, spec)) | {"State": "Creating"}, 202)
 
     @router.get(_ALL)
     @router.get(_ALL + "/")
@@ -172,10 +174,12 @@ def mapping_routes(triggers: Triggers) -> APIRouter:
     async def update_event_source_mapping(http: Request, uuid: str) -> Response:
         request = _decode_update(await http.body())
         trigger = await triggers.find(uuid)
-        spec, was_paused = request.applied_to(trigger.spec), trigger.consumer.checkpoint.staged.paused
+        spec = request.applied_to(trigger.spec, service.clock.now_micros())
+        was_paused = trigger.consumer.checkpoint.staged.paused
         if request.function_name is not None:
             spec = replace(spec, function=existing_function(request.function_name))
-        trigger = await triggers.update(trigger, spec, request.paused)
+        await triggers.update(trigger, spec, request.paused)
+        trigger = Trigger(trigger.table, spec)
         state = (
             "Updating" if request.paused in (None, was_paused) else "Enabling" if was_paused else "Disabling"
         )
@@ -201,9 +205,6 @@ def mapping_arn(triggers: Triggers, uuid: str) -> str:
 
 def describe(triggers: Triggers, trigger: Trigger) -> dict[str, Any]:
     spec, checkpoint = trigger.spec, trigger.consumer.checkpoint.durable
-    delivery = triggers.deliveries.get(trigger.consumer)
-    results = {None: "No records processed", False: "OK", True: "PROBLEM: Function call failed"}
-    result = results[None if delivery is None else delivery.problem is not None or delivery.last_call_failed]
     return {
         "UUID": trigger.uuid,
         "EventSourceMappingArn": mapping_arn(triggers, trigger.uuid),
@@ -211,13 +212,22 @@ def describe(triggers: Triggers, trigger: Trigger) -> dict[str, Any]:
         "FunctionArn": triggers.functions.arn(spec.function),
         "StartingPosition": "LATEST" if spec.start == "latest" else "TRIM_HORIZON",
         "LastModified": spec.modified_micros / MICROS_PER_SECOND,
-        "LastProcessingResult": f"PROBLEM: {checkpoint.failure}" if checkpoint.failure else result,
+        "LastProcessingResult": _last_result(triggers, trigger),
         "State": "Disabled" if checkpoint.paused else "Enabled",
         "StateTransitionReason": "User action",
         "DestinationConfig": {"OnFailure": {}},
         **describe_settings(spec.settings),
         **spec.echoed,
     }
+
+
+def _last_result(triggers: Triggers, trigger: Trigger) -> str:
+    if failure := trigger.consumer.checkpoint.durable.failure:
+        return f"PROBLEM: {failure}"
+    delivery = triggers.deliveries.get(trigger.consumer)
+    if delivery is not None and (delivery.problem or delivery.last_call_failed):
+        return "PROBLEM: Function call failed"
+    return "OK" if delivery is not None and delivery.has_called else "No records processed"
 
 
 def describe_settings(settings: TriggerSettings) -> dict[str, Any]:

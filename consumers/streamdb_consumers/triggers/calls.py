@@ -1,5 +1,6 @@
 """What a lane should do next: call the function, give up on old records, or wait."""
 
+import math
 from itertools import takewhile
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ from streamdb_consumers.triggers.windows import Window
 _ENVELOPE_BYTES = 2 * limits.KB
 # With a backlog, a batch is filled before it goes. A filter that passes little must not hold it up for long.
 _FILLING_SECONDS = 0.05
+_SPARE_SECONDS = 5
+"""A batch window ends this long before a record would be too old."""
 
 
 class Call(Struct, frozen=True):
@@ -40,18 +43,20 @@ class Moment(Struct, frozen=True):
     may_read: bool
     """Whether the feed has room for more records."""
 
+    def seconds_to_live(self, time_micros: int) -> float:
+        return (self.settings.max_age_seconds or math.inf) - (self.micros - time_micros) / MICROS_PER_SECOND
+
     def is_too_old(self, time_micros: int) -> bool:
-        max_age = self.settings.max_age_seconds
-        return max_age is not None and self.micros - time_micros > max_age * MICROS_PER_SECOND
+        return self.seconds_to_live(time_micros) < 0
 
 
 def next_call(feed: Feed, lane: Lane, now: Moment) -> Call | float | None:
     """A call that is due, or the seconds until one will be, or None if only news can bring one."""
-    retry_seconds = lane.retry_at_seconds - now.steady_seconds
+    if lane.retry_at_seconds > now.steady_seconds:
+        return lane.retry_at_seconds - now.steady_seconds
     window = feed.window
     if window is not None and _is_over(window, feed, lane, now):
-        is_too_old = lane.problem is not None and now.is_too_old(window.end_micros)
-        return Call([], window, is_too_old) if retry_seconds <= 0 or is_too_old else retry_seconds
+        return Call([], window, is_too_old=lane.problem is not None and now.is_too_old(window.end_micros))
     if not lane.records:
         if window is None or now.micros >= window.end_micros:
             return None
@@ -62,8 +67,6 @@ def next_call(feed: Feed, lane: Lane, now: Moment) -> Call | float | None:
     first = records[0]
     if now.is_too_old(first.time_micros):
         return Call(list(takewhile(lambda record: now.is_too_old(record.time_micros), records)), None, True)
-    if retry_seconds > 0:
-        return retry_seconds
     if length_seconds := now.settings.tumbling_window_seconds:
         shard = feed.shard_at(first.position)
         window = window or Window.around(first.time_micros, length_seconds, shard.id, now.rewinds)
@@ -75,7 +78,8 @@ def next_call(feed: Feed, lane: Lane, now: Moment) -> Call | float | None:
     is_full = len(records) < len(lane.records) or len(records) == now.settings.batch_size
     if not (is_full or lane.is_retrying or feed.successors is not None or not now.may_read):
         patience_seconds = now.settings.batch_window_seconds or (_FILLING_SECONDS if feed.has_unread else 0)
-        if (left_seconds := first.read_seconds + patience_seconds - now.steady_seconds) > 0:
+        left_seconds = first.read_seconds + patience_seconds - now.steady_seconds
+        if (left_seconds := min(left_seconds, now.seconds_to_live(first.time_micros) - _SPARE_SECONDS)) > 0:
             return left_seconds
     return Call(records, window)
 

@@ -6,6 +6,7 @@ So they lose no record and repeat none.
 
 import asyncio
 import math
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -17,9 +18,9 @@ from streamdb.engine.table import Table
 from streamdb.expressions.patterns import Matcher, compile_patterns
 from streamdb.model import limits
 from streamdb.model.errors import Refusal
-from streamdb.model.triggers import TriggerSettings
+from streamdb.model.triggers import TriggerSettings, TriggerSpec
 from streamdb_consumers.dead_letters import DeadLetters
-from streamdb_consumers.functions.processes import Result
+from streamdb_consumers.functions.processes import Result, Withdrawn
 from streamdb_consumers.functions.registry import Functions
 from streamdb_consumers.triggers.calls import Call, Moment, next_call
 from streamdb_consumers.triggers.feeds import Feed
@@ -52,12 +53,12 @@ class Delivery:
         self._table_spec = table.spec
         self._spec = table.spec.trigger(consumer.spec.id)
         self._matches = _matcher(self._spec.settings.filters)
-        self._function = self._spec.function
+        self._warmth = ExitStack()
         self._held_bytes: dict[int, int] = {}
         self._alarm: asyncio.Task[None] | None = None
         self._alarm_seconds = math.inf
         self._failing: set[Lane] = set()
-        self.last_call_failed: bool | None = None
+        self.last_call_failed = self.has_called = False
 
     @property
     def problem(self) -> str | None:
@@ -70,39 +71,39 @@ class Delivery:
     async def run(self) -> None:
         """Until it is stale or its stream has ended, and its calls are over."""
         self._consumer.error = None
-        with (
-            self._table.watched() as self._changed,
-            self._shared.functions.kept_warm(self._function, self._hurry),
-        ):
+        with self._table.watched() as self._changed, self._warmth:
+            self._keep_function_warm()
             async with asyncio.TaskGroup() as self._tasks:
-                while True:
+                while self._progress.cursors and not self._progress.is_stale:
                     self._changed.clear()
-                    has_more, pacer = False, Pacer()
-                    for number in self._progress.cursors:
-                        if self._is_outdated:
-                            break
-                        has_more |= self._tend(self._feeds.get(number) or self._new_feed(number))
-                        await pacer.pause_if_due()
-                    if self._is_outdated or not self._progress.cursors:
-                        break
-                    await (asyncio.sleep(0) if has_more else self._changed.wait())
+                    await (asyncio.sleep(0) if await self._take_turn() else self._changed.wait())
                 if self._alarm is not None:
                     self._alarm.cancel()
 
-    @property
-    def _is_outdated(self) -> bool:
-        if self._progress.is_stale:
-            return True
+    async def _take_turn(self) -> bool:
+        """Returns whether there may be more to do at once."""
         if self._table.spec is not self._table_spec:
             self._take_on_changes()
-        return self._spec.function != self._function
+        has_more, pacer = False, Pacer()
+        for number in self._progress.cursors:
+            if self._may_call:
+                has_more |= self._tend(self._feeds.get(number) or self._new_feed(number))
+            if pacer.is_due():
+                await pacer.pause()
+        return has_more
 
     def _take_on_changes(self) -> None:
         self._table_spec, earlier = self._table.spec, self._spec
         self._spec = self._table.spec.trigger(earlier.id)
-        if self._spec.settings != earlier.settings:
+        if self._spec.function != earlier.function:
+            self._keep_function_warm()
+        if self._spec != earlier:
             self._matches = _matcher(self._spec.settings.filters)
             self._hurry()
+
+    def _keep_function_warm(self) -> None:
+        self._warmth.close()
+        self._warmth.enter_context(self._shared.functions.kept_warm(self._spec.function, self._hurry))
 
     def _hurry(self) -> None:
         for lane in self._failing:
@@ -120,28 +121,33 @@ class Delivery:
 
     def _tend(self, feed: Feed) -> bool:
         """Returns whether there may be more to do for it at once."""
-        if not self._may_call or (self._spec.ends is None and feed.is_quiet):
+        if self._spec.ends is None and feed.is_quiet:
             return False
         if not feed.is_dealt_for(self._spec.settings) and not any(lane.is_busy for lane in feed.lanes):
             for lane in feed.lanes:
                 self._note_health(lane, is_failing=False)
             feed.deal_again(self._spec.settings, self._matches)
         self._held_bytes[feed.number] = feed.size_bytes
-        has_read = all(self._read(feed) for _ in range(feed.slices_due()))
+        slices_left = feed.slices_due()
+        while slices_left and self._read(feed):
+            slices_left -= 1
         for lane in feed.lanes:
             if not lane.is_busy and (call := self._due_call(feed, lane)) is not None:
                 lane.is_busy = True
-                self._tasks.create_task(self._work(feed, lane, call))
+                self._tasks.create_task(self._work(feed, lane, call, self._spec))
         if feed.successors is not None and feed.is_settled:
             self._progress.advance(feed.number, feed.successors)
+            if feed.was_cut_short:
+                self._consumer.edit().failure = "Its stream ended before its snapshot was complete"
             del self._feeds[feed.number], self._held_bytes[feed.number]
             return True
         self._progress.advance(feed.number, {feed.number: feed.checkpoint()})
-        return has_read and feed.has_unread
+        return slices_left == 0 and feed.has_unread
 
     @property
     def _may_call(self) -> bool:
-        return not (self._is_outdated or self._consumer.checkpoint.staged.paused or self._shared.is_stopping)
+        is_held = self._consumer.checkpoint.staged.paused or self._shared.is_stopping
+        return not (is_held or self._progress.is_stale) and self._table.spec is self._table_spec
 
     def _may_read(self, feed: Feed) -> bool:
         is_within_budget = sum(self._held_bytes.values()) < limits.TRIGGER_BUFFER_BYTES or not feed.size_bytes
@@ -182,10 +188,10 @@ class Delivery:
 
     # Calling.
 
-    async def _work(self, feed: Feed, lane: Lane, call: Call | None) -> None:
+    async def _work(self, feed: Feed, lane: Lane, call: Call | None, spec: TriggerSpec) -> None:
         while call is not None:
             try:
-                await self._make(feed, lane, call)
+                await self._make(feed, lane, call, spec)
             except Refusal as refusal:
                 self.last_call_failed = True
                 lane.put_off(refusal.message, self._clock.steady_seconds())
@@ -196,25 +202,27 @@ class Delivery:
             self._held_bytes[feed.number] = feed.size_bytes
             self._progress.advance(feed.number, {feed.number: feed.checkpoint()})
             call = self._due_call(feed, lane) if self._may_call and not call.is_too_old else None
+            spec = self._spec
         lane.is_busy = False
 
     def _note_health(self, lane: Lane, is_failing: bool) -> None:
         (self._failing.add if is_failing else self._failing.discard)(lane)
         self._consumer.error = _PUBLIC_ERROR if self._failing else None
 
-    async def _make(self, feed: Feed, lane: Lane, call: Call) -> None:
-        if not self._may_call:
-            return
-        if call.is_too_old:
+    async def _make(self, feed: Feed, lane: Lane, call: Call, spec: TriggerSpec) -> None:
+        """A call may wait for a process, and is withdrawn if it is out of date by then."""
+
+        def is_wanted() -> bool:
+            return self._may_call and self._spec is spec
+
+        if not call.is_too_old:
+            event = call.event(feed.source_arn)
+            with suppress(Withdrawn):
+                result = await self._shared.functions.invoke(spec.function, event, is_wanted=is_wanted)
+                if not self._progress.is_stale:
+                    self._conclude(feed, lane, call, result, spec.settings)
+        elif is_wanted():
             self._give_up(feed, lane, call, None)
-            return
-        functions, settings = self._shared.functions, self._spec.settings
-        launch = functions.find(self._function).pool.program.launch
-        result = await functions.invoke(self._function, call.event(feed.source_arn))
-        if not self._is_outdated and result.launch is not launch:
-            settings = self._spec.settings  # It waited for a process, and a deployment overtook it.
-        if not self._progress.is_stale:
-            self._conclude(feed, lane, call, result, settings)
 
     def _conclude(
         self, feed: Feed, lane: Lane, call: Call, result: Result, settings: TriggerSettings
@@ -222,7 +230,7 @@ class Delivery:
         count = len(call.records)
         records = [record.json for record in call.records]
         verdict = judge(result, records, settings.reports_failures and count > 0, bool(call.window and count))
-        self.last_call_failed = verdict.error is not None
+        self.has_called, self.last_call_failed = True, verdict.error is not None
         if call.window is not None and verdict.state is not None and verdict.handled_count:
             self._set_window(feed, replace(call.window, state=verdict.state))
         if verdict.error is None:
@@ -232,7 +240,7 @@ class Delivery:
             self._give_up(feed, lane, rest, result)
 
     def _give_up(self, feed: Feed, lane: Lane, call: Call, last: Result | None) -> None:
-        arn = self._shared.functions.arn(self._function)
+        arn = self._shared.functions.arn(self._spec.function)
         letter = letter_for(self._table, self._spec, arn, feed, lane, call, last)
         self._progress.depend_on(self._shared.dead_letters.stage(letter))
         self._finish(feed, lane, call)

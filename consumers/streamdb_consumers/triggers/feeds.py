@@ -21,7 +21,7 @@ from streamdb_consumers.reader import Batch, Reader
 from streamdb_consumers.triggers.lanes import Lane, Record
 from streamdb_consumers.triggers.windows import Window
 
-# How far other lanes may run ahead of a stuck one. After a crash, that much is delivered again.
+# How far other lanes may run ahead of a stuck one.
 _LEAD_BATCHES = 4
 _LEAST_LEAD = 1000
 
@@ -36,7 +36,9 @@ class Feed:
         self.successors: Cursors | None = None
         """What takes its place, once all of it has been read."""
         self._table, self._clock, self._stream_label = table, service.clock, spec.stream_label
-        self._cursor = cursor
+        self.was_cut_short = False
+        self._cursor = Cursor(cursor.position, cursor.scan_from)
+        self._finished_earlier = cursor.lane_positions
         self._reader = Reader(table, may_repeat)
         self._read_count = 0
         self._written_position: int | None = None
@@ -89,7 +91,15 @@ class Feed:
     def checkpoint(self) -> Cursor:
         """Before the oldest record that is not finished."""
         oldest = self._oldest()
-        return self._cursor if oldest is None else Cursor(oldest.resume_position, oldest.resume_scan_from)
+        cursor = self._cursor if oldest is None else Cursor(oldest.resume_position, oldest.resume_scan_from)
+        if len(self.lanes) == 1 or cursor.scan_from is not None:
+            return cursor
+        positions = [
+            lane.records[0].resume_position if lane.records else self._cursor.position for lane in self.lanes
+        ]
+        if len(self._finished_earlier) == len(positions):
+            positions = list(map(max, positions, self._finished_earlier))
+        return Cursor(cursor.position, None, tuple(positions)) if max(positions) > cursor.position else cursor
 
     def _oldest(self) -> Record | None:
         firsts = [lane.records[0] for lane in self.lanes if lane.records]
@@ -105,6 +115,7 @@ class Feed:
 
     def end_at(self, ends: dict[int, int]) -> int | None:
         """Heed the end of a disabled stream, which also ends a snapshot. Returns the changes left."""
+        self.was_cut_short |= self._cursor.scan_from is not None
         self._cursor = Cursor(self._cursor.position)
         end = ends.get(self.number, 0 if self.number > max(ends) else None)
         if end is not None and self._cursor.position >= end:
@@ -126,6 +137,10 @@ class Feed:
             self.successors = batch.successors
             return True
         records = self._rows_of(batch) if batch.is_snapshot else self._changes_of(batch)
+        if self._cursor.position < max(finished := self._finished_earlier, default=0):
+            records = [
+                each for each in records if each.position > finished[self._hash_of(each) % len(finished)]
+            ]
         records = _passing(records, matches)
         for record in records:
             record.ordinal = self._read_count
@@ -137,7 +152,7 @@ class Feed:
     def _changes_of(self, batch: Batch) -> list[Record]:
         json_of, now, scan_from = self._change_writer.json_of, self._clock.steady_seconds(), batch.scan_from
         return [
-            Record(json_of(at, change), change.key_json, change.time_micros, now, 0, at, at - 1, scan_from)
+            Record(json_of(at, change), change.key_json, change.time_micros, now, at, at - 1, scan_from)
             for at, change in zip(batch.positions, batch.changes, strict=True)
         ]
 
@@ -146,7 +161,7 @@ class Feed:
         json_of, key_of = self._row_writer.json_of, self._table.stored_key_of
         times = self._clock.now_micros(), self._clock.steady_seconds()
         return [
-            Record(json_of(row.time_micros, row), row.key_json, *times, 0, at, at, key_of(row))
+            Record(json_of(row.time_micros, row), row.key_json, *times, at, at, key_of(row))
             for at, row in zip(batch.positions, batch.changes, strict=True)
         ]
 
@@ -164,11 +179,13 @@ class Feed:
 
     def _deal(self, records: list[Record]) -> None:
         if len(self.lanes) == 1:
-            return self.lanes[0].add(records)
-        for record in records:
-            key_hash = keys.hash_of(self._table.keys.key_in(decode_item(record.key_json)))
-            self.lanes[key_hash % len(self.lanes)].add((record,))
-        return None
+            self.lanes[0].add(records)
+        else:
+            for record in records:
+                self.lanes[self._hash_of(record) % len(self.lanes)].add((record,))
+
+    def _hash_of(self, record: Record) -> int:
+        return keys.hash_of(self._table.keys.key_in(decode_item(record.key_json)))
 
 
 def _passing(records: list[Record], matches: Matcher | None) -> list[Record]:

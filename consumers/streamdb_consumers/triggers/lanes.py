@@ -20,12 +20,12 @@ class Record(Struct, gc=False):
     key_json: bytes
     time_micros: int
     read_seconds: float
-    ordinal: int
-    """Its place among all that were read from its partition."""
     position: int
     resume_position: int
     resume_scan_from: bytes | None
     """With `resume_position`, the cursor from which it would be read again."""
+    ordinal: int = 0
+    """Its place among all that were read from its partition."""
 
 
 class Lane:

@@ -55,10 +55,13 @@ async def redrive(functions: Functions, dead_letters: DeadLetters, letter: Lette
     result = await functions.invoke(summary.source, letter.event)
     members: dict[str, Any] = {}
     records: list[bytes] = []
-    if letter.reports_failures:
+    # The function may have begun to report failures since the letter was written.
+    has_records = summary.table is not None and summary.record_count > 0
+    reports_failures = letter.reports_failures or (has_records and b"atchItemFailures" in result.payload)
+    if reports_failures:
         members = json.decode(letter.event, type=dict[str, Raw])
         records = list(map(bytes, json.decode(members["Records"], type=list[Raw])))
-    verdict = judge(result, records, letter.reports_failures, needs_state=False)
+    verdict = judge(result, records, reports_failures, needs_state=False)
     if verdict.error is None:
         await dead_letters.delete(summary)
     elif dead_letters.exists(summary.id):

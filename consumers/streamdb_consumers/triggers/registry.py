@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -41,9 +41,10 @@ class Trigger:
         return self.table.consumers[self.spec.consumer_name]
 
 
-class Triggers(Shared):
+class Triggers:
     def __init__(self, service: Service, functions: Functions, dead_letters: DeadLetters) -> None:
-        super().__init__(service, functions, dead_letters)
+        self.service, self.functions, self.dead_letters = service, functions, dead_letters
+        self._shared = Shared(service, functions, dead_letters)
         self._catalog = service.catalog
         self.deliveries: dict[Consumer, Delivery] = {}
         # Rows may have been delivered beyond a checkpoint, until it is next rewound.
@@ -63,7 +64,7 @@ class Triggers(Shared):
                         return Trigger(trigger.table, spec)
         raise NotFound(f"The event source mapping {trigger_uuid} does not exist")
 
-    async def add(self, table: Table, stream: Stream, spec: TriggerSpec, paused: bool = False) -> Trigger:
+    def add(self, table: Table, stream: Stream, spec: TriggerSpec, paused: bool) -> Awaitable[None]:
         """Call it without yielding after looking the table up. The stream may be one that is to be added."""
         self.check(table, spec)
         table_spec = table.spec
@@ -76,17 +77,15 @@ class Triggers(Shared):
         cursors = oldest_in(table, stream) if from_its_start else cursors_for(table, spec.start)
         self._catalog.group.admit()
         table_spec = replace(table_spec, triggers=(*table_spec.triggers, spec))
-        await self._catalog.change(table, table_spec, Checkpoint(cursors, paused))
-        return Trigger(table, spec)
+        return self._catalog.change(table, table_spec, Checkpoint(cursors, paused))
 
-    async def update(self, trigger: Trigger, spec: TriggerSpec, paused: bool | None = None) -> Trigger:
-        table, spec = trigger.table, replace(spec, modified_micros=self._catalog.clock.now_micros())
+    def update(self, trigger: Trigger, spec: TriggerSpec, paused: bool | None = None) -> Awaitable[None]:
+        table = trigger.table
         self.check(table, spec)
         if paused is not None:
             trigger.consumer.edit().paused = paused
         triggers = tuple(spec if each.id == spec.id else each for each in table.spec.triggers)
-        await self._catalog.change(table, replace(table.spec, triggers=triggers))
-        return Trigger(table, spec)
+        return self._catalog.change(table, replace(table.spec, triggers=triggers))
 
     async def remove(self, trigger: Trigger) -> None:
         await self._catalog.remove_consumer(trigger.table, trigger.spec.id)
@@ -109,7 +108,7 @@ class Triggers(Shared):
     async def deliver(self, table: Table, consumer: Consumer) -> None:
         rewinds = consumer.checkpoint.staged.rewinds
         may_repeat, self._begun[consumer] = self._begun.get(consumer) == rewinds, rewinds
-        delivery = self.deliveries[consumer] = Delivery(self, table, consumer, may_repeat)
+        delivery = self.deliveries[consumer] = Delivery(self._shared, table, consumer, may_repeat)
         await delivery.run()
 
     def forget(self, consumer: Consumer) -> None:
@@ -119,7 +118,7 @@ class Triggers(Shared):
 
     async def stop(self, timeout_seconds: float) -> None:
         """Make no more calls, and let those that have begun finish, so that a restart repeats none."""
-        self.is_stopping = True
+        self._shared.is_stopping = True
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_seconds):
                 while any(delivery.is_busy for delivery in self.deliveries.values()):

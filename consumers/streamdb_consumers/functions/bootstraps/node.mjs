@@ -88,19 +88,34 @@ function invoke(handler, { headers, body }) {
     env._X_AMZN_TRACE_ID = headers["lambda-runtime-trace-id"];
 
     // As on Lambda, a handler that returns no promise is done once nothing is left for the event loop to do.
-    let outcome = [null, null];
+    let outcome;
     process.removeAllListeners("beforeExit");
-    process.once("beforeExit", () => callback(...outcome));
+    process.once("beforeExit", () => callback(...(outcome ?? [])));
     const returned = handler(JSON.parse(body), context, (error, result) => {
       outcome = [error, result];
       if (error != null || !context.callbackWaitsForEmptyEventLoop) callback(error, result);
     });
     if (typeof returned?.then === "function") {
       process.removeAllListeners("beforeExit"); // A promise that can never settle is a failure, not a success.
-      returned.then(resolve, reject);
+      returned.then((result) => (outcome ? callback(...outcome) : resolve(result)), reject);
     } else if (returned !== undefined && handler.length < 3) {
       resolve(returned);
     }
+  });
+}
+
+// The process cannot be trusted after one of these, but the call that it spoilt should say why.
+let currentId;
+let isDoomed = false;
+for (const [event, name] of [
+  ["uncaughtException", "Runtime.UncaughtException"],
+  ["unhandledRejection", "Runtime.UnhandledPromiseRejection"],
+]) {
+  process.on(event, async (error) => {
+    const [id, body] = [currentId, report(failure(name, String(error), error))];
+    isDoomed = true;
+    if (id) await call("POST", `invocation/${id}/error`, body);
+    process.exit(128);
   });
 }
 
@@ -113,10 +128,14 @@ async function main() {
   }
   for (;;) {
     const next = await call("GET", "invocation/next");
+    currentId = next.headers["lambda-runtime-aws-request-id"];
     const [outcome, body] = await invoke(handler, next)
       .then((result) => ["response", JSON.stringify(result) ?? "null"])
       .catch((error) => ["error", report(error)]);
-    await call("POST", `invocation/${next.headers["lambda-runtime-aws-request-id"]}/${outcome}`, body);
+    if (isDoomed) return;
+    const id = currentId;
+    currentId = undefined;
+    await call("POST", `invocation/${id}/${outcome}`, body);
   }
 }
 

@@ -125,8 +125,9 @@ def _load(name: str) -> Handler:
     module_name, _, function_name = name.replace("/", ".").rpartition(".")
     if not module_name:
         raise _Failure("Runtime.MalformedHandlerName", f"Bad handler '{name}': it must be module.function")
-    if module_name.partition(".")[0] in sys.modules:
-        raise _Failure("Runtime.BuiltInModuleConflict", f"Python has a module '{module_name}' of its own")
+    sys.modules.pop(
+        module_name.partition(".")[0], None
+    )  # It may share its name with one that is loaded here.
     try:
         module = importlib.import_module(module_name)
     except ImportError as error:
@@ -160,9 +161,11 @@ def _event_loop() -> Any:
     """One for all invocations, so that a handler can keep connections open."""
     import asyncio
 
-    loop = asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
-    return loop
+    try:
+        return asyncio.get_event_loop()  # The handler's module may have used it already.
+    except RuntimeError:
+        asyncio.set_event_loop(loop := asyncio.new_event_loop())
+        return loop
 
 
 def _encode(value: Any) -> str:
@@ -201,4 +204,10 @@ def _report(error: Exception, request_id: str) -> bytes:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except SystemExit as leaving:  # Python would wait for the handler's threads.
+        if not isinstance(leaving.code, int | None):
+            print(leaving.code)
+        sys.stdout.flush()
+        os._exit(leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None))
