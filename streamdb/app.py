@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, cast
 
 import uvicorn
+from fastapi import APIRouter
 
 from streamdb.api import Service
 from streamdb.engine.catalog import Catalog
@@ -50,7 +51,11 @@ _DRAIN_SECONDS = 10
 
 
 async def serve(
-    settings: Settings, admin_key: AccessKey | None, on_ready: Callable[[Endpoint, bool], None]
+    settings: Settings,
+    admin_key: AccessKey | None,
+    on_ready: Callable[[Endpoint, bool], None],
+    clock: Clock | None = None,
+    more_routes: Callable[["Node"], list[APIRouter]] = lambda _: [],
 ) -> None:
     """Serve until a signal or a fault. `on_ready` also learns whether requests need credentials."""
     with (
@@ -66,8 +71,10 @@ async def serve(
 
         with closing(LocalJournal(folder, settings.min_free_disk)) as journal:
             surroundings = Surroundings(endpoint, handler_keys)
-            async with run_engine(folder, journal, Clock(), settings, surroundings) as node:
-                server = _http_server(node, Gateway(node.service, access, settings.stall_timeout))
+            async with run_engine(folder, journal, clock or Clock(), settings, surroundings) as node:
+                server = _http_server(
+                    node, Gateway(node.service, access, settings.stall_timeout), more_routes(node)
+                )
                 node.failed.add_done_callback(lambda _: setattr(server, "should_exit", True))
                 # After draining, uvicorn raises the signal again for the handler that it replaced.
                 for stop_signal in (signal.SIGINT, signal.SIGTERM):
@@ -81,6 +88,7 @@ async def serve(
 class Node:
     service: Service
     runtime: Runtime
+    trimmer: Trimmer
     triggers: Triggers
     queue: EventQueue
     failed: asyncio.Future[Any]
@@ -114,7 +122,7 @@ async def run_engine(
     never_ending: list[asyncio.Future[Any]] = [group.failed, *tasks]
     failed = asyncio.create_task(asyncio.wait(never_ending, return_when=asyncio.FIRST_COMPLETED))
     try:
-        yield Node(service, runtime, triggers, queue, failed)
+        yield Node(service, runtime, trimmer, triggers, queue, failed)
     finally:
         for task in tasks:
             task.cancel()
@@ -155,13 +163,14 @@ def _listen(host: str, port: int) -> socket.socket:
         raise Fault(f"Cannot listen on {host}:{port}: {reason}. Choose another --host or --port.") from None
 
 
-def _http_server(node: Node, gateway: Gateway) -> uvicorn.Server:
+def _http_server(node: Node, gateway: Gateway, more_routes: list[APIRouter]) -> uvicorn.Server:
     routers = (
         control_routes(node.runtime),
         subscription_routes(node.service),
         trigger_routes(node.triggers),
         dead_letter_routes(node.triggers),
         *lambda_routes(node.triggers, node.queue),
+        *more_routes,
     )
     config = uvicorn.Config(
         create_app(node.service, gateway.access, routers),

@@ -67,6 +67,18 @@ class Runtime:
         if wanted:
             self._by_table[table] = wanted
 
+    async def settle(self, kind: ConsumerKind) -> None:
+        """Wait for the workers of one kind, on every table."""
+        for table, consumers in list(self._by_table.items()):
+            for consumer in consumers:
+                if consumer.spec.kind == kind:
+                    await self._settle(table, consumer)
+
+    async def _settle(self, table: Table, consumer: Consumer) -> None:
+        await table.caught_up(consumer)
+        if consumer in self._workers:
+            await self._workers[consumer][0].worker.settle()
+
     async def wait(self, tables: Iterable[Table], timeout_seconds: float) -> tuple[Table, Consumer] | None:
         """None once each unpaused worker has handled all that is durable now, or else the laggard."""
         deadline = asyncio.get_running_loop().time() + timeout_seconds
@@ -78,9 +90,7 @@ class Runtime:
                 consumer = min(left, key=lambda each: each.spec.kind != "ttl")
                 try:
                     async with asyncio.timeout_at(deadline):
-                        await table.caught_up(consumer)
-                        if consumer in self._workers:
-                            await self._workers[consumer][0].worker.settle()
+                        await self._settle(table, consumer)
                 except TimeoutError:
                     return table, consumer
                 done.add(consumer)

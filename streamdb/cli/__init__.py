@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from streamdb.cli import consumers, dead_letters, environment, server, tables, tail, triggers
+from streamdb.cli import consumers, dead_letters, environment, server, sql, tables, tail, triggers
 from streamdb.model.errors import Fault, Refusal
 from streamdb_consumers import StreamdbError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(server.serve)
 app.command()(environment.env)
+app.command()(sql.sql)
 app.command()(tail.tail)
 app.command()(consumers.wait)
 app.command()(server.repair)

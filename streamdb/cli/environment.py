@@ -30,12 +30,5 @@ def env(
             "or set STREAMDB_ADMIN_KEY."
         ) from None
     served = Endpoint.saved_in(settings.data) or Endpoint.of(settings.host, settings.port, settings.region)
-    exports = {
-        "AWS_ENDPOINT_URL": endpoint or served.url,
-        "AWS_REGION": region or served.region,
-        "AWS_DEFAULT_REGION": region or served.region,
-        "AWS_ACCESS_KEY_ID": key.id,
-        "AWS_SECRET_ACCESS_KEY": key.secret,
-    }
-    for name, value in exports.items():
+    for name, value in Endpoint(endpoint or served.url, region or served.region).aws_variables(key).items():
         print(f"export {name}={shlex.quote(value)}")

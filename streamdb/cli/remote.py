@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,8 @@ from streamdb.gateway.credentials import ADMIN_KEY_FILE, read_admin_key
 from streamdb.gateway.endpoint import Endpoint
 from streamdb.settings import Settings
 from streamdb_consumers.client.api import Api
+
+_PATIENCE_SECONDS = 600
 
 EndpointOption = Annotated[
     str | None,
@@ -50,19 +53,33 @@ class Remote:
         return cls(url, key)
 
     def call(
-        self, method: str, path: str, body: Any = None, patience_seconds: float = 600, **query: Any
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        patience_seconds: float = _PATIENCE_SECONDS,
+        **query: Any,
     ) -> Any:
-        reply = Api(self.endpoint, self.key, patience_seconds).call(method, path, body, parameters=query)
+        with closing(Api(self.endpoint, self.key, patience_seconds)) as api:
+            reply = api.call(method, path, body, parameters=query)
         return msgspec.json.decode(reply) if reply else None
+
+    def run(self, operation: str, request: dict[str, Any]) -> Any:
+        """One of DynamoDB's operations."""
+        headers = {"X-Amz-Target": f"DynamoDB_20120810.{operation}"}
+        with closing(Api(self.endpoint, self.key, _PATIENCE_SECONDS)) as api:
+            return msgspec.json.decode(api.call("POST", "/", request, headers=headers))
 
 
 def print_json(document: Any) -> None:
     sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document)) + b"\n")
 
 
-def print_rows(rows: Iterable[Sequence[object]]) -> None:
+def print_rows(rows: Iterable[Sequence[object]], ruled: bool = False) -> None:
     texts = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    if ruled:
+        texts.insert(1, ["-" * width for width in widths])
     for row in texts:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 

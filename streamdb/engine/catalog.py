@@ -141,6 +141,32 @@ class Catalog:
         await self.change(
             table, replace(spec, indexes=(), local_indexes=(), time_to_live=None, groups=(), deleted=True)
         )
+        if not (spec.streams or spec.triggers or table.is_watched):
+            with suppress(Refusal):  # The table is deleted. Trimming will do the rest.
+                await self._forget(table)
+
+    async def erase(self, table: Table) -> None:
+        """Remove a table, or what is left of a deleted one, with its streams and triggers at once."""
+        if await self.still(table):
+            await self.delete(table)
+        await self.settled((table.spec.name,))
+        if table.spec.triggers:
+            await self.change(table, replace(table.spec, triggers=()))
+        await self._forget(table)
+
+    async def _forget(self, table: Table) -> None:
+        await self.settled((table.spec.name,))
+        if table.spec.id in self.by_id:
+            for partition in table.partitions.values():
+                partition.drop()
+            await self.change(table, None)
+
+    async def forget_history(self) -> None:
+        """For a test server that has been emptied, and whose clock is about to go back."""
+        commit = self.group.gathering()
+        self._labels.edit(commit).last_millis = 0
+        self.receipts.forget_all()
+        await commit.durable()
 
     async def rebuild(self, table: Table, consumer: Consumer) -> None:
         """Throw away what an index or a TTL setting has stored, and fill it again from a snapshot."""

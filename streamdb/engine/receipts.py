@@ -51,14 +51,22 @@ class Receipts:
         commit = self._group.gathering()
         generation = self._generation.edit(commit)
         if self._has_passed(generation.started_micros):
-            if generation.previous_size_bytes:
-                spent = keys.prefix_range(keys.receipt_prefix(generation.number - 1))
-                self._group.clear(spent, generation.previous_size_bytes)
-            generation.number, generation.started_micros = generation.number + 1, receipt.time_micros
-            generation.size_bytes, generation.previous_size_bytes = 0, generation.size_bytes
+            self._begin_generation(receipt.time_micros)
         stored = commit.values[keys.receipt_prefix(generation.number) + token] = msgpack.encode(receipt)
         generation.size_bytes += len(token) + len(stored)
         return commit
+
+    def forget_all(self) -> None:
+        for _ in range(2):
+            self._begin_generation(0)
+
+    def _begin_generation(self, time_micros: int) -> None:
+        generation = self._generation.edit(self._group.gathering())
+        if generation.previous_size_bytes:
+            spent = keys.prefix_range(keys.receipt_prefix(generation.number - 1))
+            self._group.clear(spent, generation.previous_size_bytes)
+        generation.number, generation.started_micros = generation.number + 1, time_micros
+        generation.size_bytes, generation.previous_size_bytes = 0, generation.size_bytes
 
     def _has_passed(self, time_micros: int) -> bool:
         return (

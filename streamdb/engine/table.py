@@ -99,6 +99,10 @@ class Table:
         finally:
             self._watchers.discard(changed)
 
+    @property
+    def is_watched(self) -> bool:
+        return bool(self._watchers)
+
     def notify(self) -> None:
         for changed in self._watchers:
             changed.set()

@@ -4,6 +4,7 @@ The steps are separate commits. Only changes that are durably trimmed, and that 
 deleted. So a reader that has checked its position never finds a hole.
 """
 
+import asyncio
 import logging
 from dataclasses import dataclass
 
@@ -38,6 +39,7 @@ class Trimmer:
         self._catalog = catalog
         self._reclaimer = reclaimer
         self._policy = policy
+        self._trimming = asyncio.Lock()
 
     async def run(self) -> None:
         shortest_seconds = min(self._policy.retention_seconds, self._policy.shard_lifetime_seconds)
@@ -49,12 +51,17 @@ class Trimmer:
             await self._catalog.clock.sleep(min(_MAX_INTERVAL_SECONDS, shortest_seconds / 4))
 
     async def trim(self) -> None:
+        async with self._trimming:
+            await self._trim()
+
+    async def _trim(self) -> None:
         now_micros, pacer = self._catalog.clock.now_micros(), Pacer()
         if self._catalog.clock.distrusted_seconds():
             return
         for table in list(self._catalog.by_id.values()):
             try:
-                await self._trim_table(table, now_micros)
+                if table.spec.id in self._catalog.by_id:
+                    await self._trim_table(table, now_micros)
             except Damaged as damage:
                 logger.error("Cannot trim the log of table %s: %s", table.spec.name, damage)
             await pacer.pause_if_due()
@@ -70,6 +77,8 @@ class Trimmer:
             await self._delete_unneeded_changes(table, partition)
 
         await self._catalog.settled((table.spec.name,))
+        if table.spec.id not in self._catalog.by_id:
+            return
         spec = _without_expired(table, self._rolled_over(table, now_micros), horizon_micros)
         forgotten = spec.deleted and not spec.streams and not spec.triggers
         if forgotten or spec != table.spec:

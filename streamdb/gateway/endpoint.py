@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct, json
 
+from streamdb.gateway.credentials import AccessKey
 from streamdb.storage.folder import write_private_file
 
 _FILE = "ENDPOINT"
@@ -24,6 +25,16 @@ class Endpoint(Struct, frozen=True):
     @property
     def address(self) -> str:
         return self.url.partition("://")[2]
+
+    def aws_variables(self, key: AccessKey) -> dict[str, str]:
+        """What points AWS's tools at it."""
+        return {
+            "AWS_ENDPOINT_URL": self.url,
+            "AWS_REGION": self.region,
+            "AWS_DEFAULT_REGION": self.region,
+            "AWS_ACCESS_KEY_ID": key.id,
+            "AWS_SECRET_ACCESS_KEY": key.secret,
+        }
 
     def save(self, folder: Path) -> None:
         write_private_file(folder / _FILE, json.encode(self).decode() + "\n")

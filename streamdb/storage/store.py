@@ -6,6 +6,7 @@ apart from the items it needs almost no compaction.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import rocksdict
@@ -20,6 +21,7 @@ _LOG_BYTE = keys.LOG[0]
 _MAX_WRITE_BUFFER_BYTES = 32 * MB
 _WRITE_BUFFERS = 3
 _NEVER_BYTES = 1 << 50
+_FEW_KEYS = 64
 
 
 class WriteStalled(Exception):
@@ -128,8 +130,16 @@ class Store:
                 batch.put(key, value)
         for key, change in effects.changes:
             batch.put(key, change, log)
+        removed: dict[bytes, None] = {}
+        forgets_all = False
         for start, end in effects.cleared:
-            batch.delete_range(start, end, log if start[0] == _LOG_BYTE else None)
+            family = log if start[0] == _LOG_BYTE else None
+            if (few := self._few_keys(start, end, effects)) is None:
+                batch.delete_range(start, end, family)
+                forgets_all |= family is None
+            for key in few or ():
+                batch.delete(key, family)
+                removed[key] = None
         try:
             self._database.write(batch, self._write_options)
         except Exception as error:
@@ -137,8 +147,21 @@ class Store:
                 raise WriteStalled from None
             raise _fault(error) from None
         self._recent.note(effects.values)
-        if any(start[0] != _LOG_BYTE for start, _ in effects.cleared):
+        if forgets_all:
             self._recent.forget_all()
+        elif removed:
+            self._recent.note(removed)
+
+    def _few_keys(self, start: bytes, end: bytes, effects: Effects) -> list[bytes] | None:
+        """All of a range's keys, if they are few. Each deleted range slows every read until it is flushed."""
+        found = [key for key in chain(effects.values, dict(effects.changes)) if start <= key < end]
+        while len(found) <= _FEW_KEYS:
+            _, key = self.read(start, end, max_rows=1, max_bytes=1)
+            if key is None:
+                return found
+            found.append(key)
+            start = keys.just_after(key)
+        return None
 
     def sync(self) -> None:
         """Make all earlier writes durable. It releases the GIL, so call it in a thread."""

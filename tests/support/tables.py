@@ -7,7 +7,9 @@ import pytest
 from botocore.exceptions import ClientError
 
 
-def table_request(name, sort_type=None, partition_type="S", view_type="NEW_AND_OLD_IMAGES", indexes=()):
+def table_request(
+    name, sort_type=None, partition_type="S", view_type="NEW_AND_OLD_IMAGES", indexes=(), local_indexes=()
+):
     keys = [("pk", partition_type, "HASH")] + ([("sk", sort_type, "RANGE")] if sort_type else [])
     request = {
         "TableName": name,
@@ -15,9 +17,11 @@ def table_request(name, sort_type=None, partition_type="S", view_type="NEW_AND_O
         "AttributeDefinitions": [{"AttributeName": key, "AttributeType": tag} for key, tag, _ in keys],
         "BillingMode": "PAY_PER_REQUEST",
     }
+    request["AttributeDefinitions"] += definitions_for(*indexes, *local_indexes)
     if indexes:
         request["GlobalSecondaryIndexes"] = list(indexes)
-        request["AttributeDefinitions"] += definitions_for(*indexes)
+    if local_indexes:
+        request["LocalSecondaryIndexes"] = list(local_indexes)
     if view_type:
         request["StreamSpecification"] = {"StreamEnabled": True, "StreamViewType": view_type}
     return request

@@ -33,6 +33,7 @@ class EventQueue:
         self._group, self._clock = catalog.group, catalog.clock
         self._functions, self._dead_letters = functions, dead_letters
         self._arrivals: asyncio.Queue[_Event] = asyncio.Queue()
+        self._running: dict[_Event, asyncio.Task[None]] = {}
         self._size_bytes = 0
         for stored in self._group.store.values_under(keys.QUEUED_EVENTS):
             self._take_on(msgpack.decode(stored, type=_Event))
@@ -56,7 +57,16 @@ class EventQueue:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
-                tasks.create_task(self._see_through(await self._arrivals.get()))
+                event = await self._arrivals.get()
+                self._running[event] = tasks.create_task(self._see_through(event))
+
+    async def discard_all(self) -> None:
+        commit = self._group.gathering()
+        for event, task in list(self._running.items()):
+            task.cancel()
+            commit.values[event.key] = None
+            self._let_go(event)
+        await commit.durable()
 
     async def _see_through(self, event: _Event) -> None:
         while True:
@@ -65,6 +75,10 @@ class EventQueue:
                 break
             except Refusal:
                 await self._clock.sleep(_PUT_OFF_SECONDS)
+        self._let_go(event)
+
+    def _let_go(self, event: _Event) -> None:
+        del self._running[event]
         self._size_bytes -= len(event.payload) + _TASK_BYTES
 
     async def _settle(self, event: _Event) -> None:
