@@ -1,10 +1,11 @@
 import argparse
 
-from benchmarks import items, pipeline, rest, scale, shapes, streams, triggers
+from benchmarks import items, operations, pipeline, rest, scale, shapes, streams, triggers
 from benchmarks.servers import PEERS, require
 
 SUITES = {
     "items": items,
+    "operations": operations,
     "streams": streams,
     "pipeline": pipeline,
     "triggers": triggers,

@@ -24,7 +24,7 @@ def run(peers: list[str], seconds: int) -> None:
             workloads.create_table(server, stream=server.name == "streamdb")
             workloads.fill(server)
         for label, load in loads.items():
-            results[CONNECTIONS, label] = _medians(servers, load, seconds)
+            results[CONNECTIONS, label] = medians(servers, load, seconds)
             results[1, label] = [wrk.run(server, load, 1, seconds) for server in servers]
             half = results[CONNECTIONS, label][0].per_second / 2
             at_half_load.append(wrk.run_at_rate(servers[0], load, CONNECTIONS, _ROUNDS * seconds, half))
@@ -47,7 +47,7 @@ def run(peers: list[str], seconds: int) -> None:
     report.table("Start and memory", ["", "start, s", "idle, MB", "after the run, MB"], footprints)
 
 
-def _medians(servers: list[Server], load: wrk.Load, seconds: int) -> list[wrk.Result]:
+def medians(servers: list[Server], load: wrk.Load, seconds: int) -> list[wrk.Result]:
     """The servers take turns, so that a slow spell of the machine does not fall on one of them."""
     for server in servers:
         wrk.run(server, load, CONNECTIONS, 1)  # Warms caches, and Node's compiler.
