@@ -1,5 +1,6 @@
 """OpenTofu with the AWS provider, unchanged. `.ci/install-opentofu` installs both."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,11 +8,15 @@ from pathlib import Path
 
 from tests.support.functions import Recorder, wait_for, zipped
 from tests.support.server import clean_environment
-from tests.support.tables import key, stream_arn, table_request
+from tests.support.tables import key
 from tests.support.tools import require
 
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "streamdb/tools/opentofu")
 TOFU = str(TOOLS / "bin/tofu")
+
+
+def index_names(table):
+    return {each["IndexName"] for each in table["GlobalSecondaryIndexes"] + table["LocalSecondaryIndexes"]}
 
 
 def test_apply_plan_change_and_destroy(start_server, tmp_path):
@@ -19,14 +24,12 @@ def test_apply_plan_change_and_destroy(start_server, tmp_path):
     server, recorder = start_server(), Recorder(tmp_path)
     project = shutil.copytree(Path(__file__).with_name("opentofu"), tmp_path / "project")
     dynamodb, (key_id, secret) = server.client(), server.admin_key
-    dynamodb.create_table(**table_request("orders"))
     environment = clean_environment(
         HOME=str(tmp_path),
         AWS_ENDPOINT_URL=server.url,
         AWS_REGION="us-east-1",
         AWS_ACCESS_KEY_ID=key_id,
         AWS_SECRET_ACCESS_KEY=secret,
-        TF_VAR_stream_arn=stream_arn(dynamodb, "orders"),
     )
 
     def tofu(*arguments):
@@ -36,15 +39,36 @@ def test_apply_plan_change_and_destroy(start_server, tmp_path):
         )
         assert done.returncode == 0, done.stdout + done.stderr
 
-    tofu("init", f"-plugin-dir={TOOLS / 'plugins'}")
-    for batch_size, code in ((10, "def handler(*_): pass"), (20, recorder.source())):
+    def apply(code, **variables):
+        """Returns the table, once a second plan has found nothing to do."""
         (project / "code.zip").write_bytes(zipped({"app.py": code}))
-        tofu("apply", "-auto-approve", f"-var=batch_size={batch_size}")
-        tofu("plan", "-detailed-exitcode", f"-var=batch_size={batch_size}")
-    dynamodb.put_item(TableName="orders", Item=key("a"))
+        (project / "terraform.tfvars.json").write_text(json.dumps(variables))
+        tofu("apply", "-auto-approve")
+        tofu("plan", "-detailed-exitcode")
+        return dynamodb.describe_table(TableName="orders")["Table"]
+
+    tofu("init", f"-plugin-dir={TOOLS / 'plugins'}")
+    created = apply("def handler(*_): pass")
+    assert index_names(created) == {"by-customer", "by-placed"}
+    expiry = dynamodb.describe_time_to_live(TableName="orders")["TimeToLiveDescription"]
+    assert expiry == {"TimeToLiveStatus": "ENABLED", "AttributeName": "expires"}
+
+    changed = apply(
+        recorder.source(),
+        batch_size=20,
+        team="sales",
+        table_class="STANDARD_INFREQUENT_ACCESS",
+        indexed=["customer", "depot"],
+    )
+    assert changed["TableId"] == created["TableId"]
+    assert index_names(changed) == {"by-customer", "by-depot", "by-placed"}
+    tags = dynamodb.list_tags_of_resource(ResourceArn=changed["TableArn"])["Tags"]
+    assert tags == [{"Key": "team", "Value": "sales"}]
+    dynamodb.put_item(TableName="orders", Item=key("a") | {"sk": {"S": "1"}})
     wait_for(server, "orders")
     assert recorder.batches == ["a"]
 
     tofu("destroy", "-auto-approve")
     assert server.lambda_client.list_functions()["Functions"] == []
     assert server.lambda_client.list_event_source_mappings()["EventSourceMappings"] == []
+    assert dynamodb.list_tables()["TableNames"] == []
