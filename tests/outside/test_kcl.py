@@ -7,8 +7,6 @@ from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
-
 from tests.support.server import clean_environment, wait_until
 from tests.support.tables import (
     all_items,
@@ -18,21 +16,10 @@ from tests.support.tables import (
     stream_arn,
     table_request,
 )
-from tests.support.tools import require
 
 PROJECT = Path(__file__).with_name("kcl")
 JAVA_OPTIONS = ["-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
 HOT_KEYS = [key(f"hot{n}") for n in range(12)]
-
-
-@pytest.fixture
-def classpath(tmp_path):
-    require("mvn", "--version")
-    require("javac", "--version")
-    listing = tmp_path / "classpath"
-    command = ["mvn", "--batch-mode", "--quiet", "dependency:build-classpath", f"-Dmdep.outputFile={listing}"]
-    subprocess.run(command, cwd=PROJECT, check=True, timeout=900)
-    return listing.read_text()
 
 
 def without_empty_images(members):
@@ -60,7 +47,8 @@ def running_worker(classpath, endpoint, arn, output):
             worker.kill()
 
 
-def test_kcl_reads_through_splits_and_rollovers(classpath, start_server, tmp_path):
+def test_kcl_reads_through_splits_and_rollovers(maven_classpath, start_server, tmp_path):
+    classpath = maven_classpath(PROJECT)
     server = start_server("--shard-lifetime", "5s")
     dynamodb, streams = server.client(), server.client("dynamodbstreams")
     dynamodb.create_table(**table_request("orders"))
