@@ -1,11 +1,14 @@
 """An index: which entry an item has in it."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.group import Commit, Register
 from streamdb.model.errors import Invalid, invalid_parameter
 from streamdb.model.schema import KeySchema
 from streamdb.model.tables import IndexSpec
-from streamdb.model.values import Item, encode_item, normalise_item, pick_attributes, type_of
+from streamdb.model.values import Item, encode_item, normalise_item, picker_of, type_of
 from streamdb.storage import keys
 from streamdb.storage.records import Checkpoint, ItemRecord, item_json, item_size, pack_item
 
@@ -20,10 +23,15 @@ class Index:
         self.keys = keys.KeySpace.of_index(spec.id, spec.schema, table_schema)
         self.projected = None if spec.projection_type == "ALL" else self.keys.names.union(spec.included)
         """None stands for every attribute."""
+        self._last_key: tuple[Item | None, bytes] = None, b""
 
     @property
     def is_removed(self) -> bool:
         return False
+
+    @cached_property
+    def _pick(self) -> Callable[[bytes], Item]:
+        return picker_of(self.projected or self.keys.names)
 
     def entry_for(self, record: ItemRecord | None) -> Entry | None:
         return None if record is None else self.entry_of(item_json(record), item_size(record))
@@ -32,11 +40,13 @@ class Index:
         """An item has none if it lacks a key attribute, or had an unfit one before the index was defined."""
         if not json:
             return None
-        item = pick_attributes(json, self.projected or self.keys.names)
-        try:
-            stored_key = self.keys.key_in(item)
-        except (KeyError, Invalid):
-            return None
+        item, (last_item, stored_key) = self._pick(json), self._last_key
+        if item != last_item:  # A change's two images mostly have the same.
+            try:
+                stored_key = self.keys.key_in(item)
+            except (KeyError, Invalid):
+                return None
+            self._last_key = item, stored_key
         if self.projected is None:
             return stored_key, json, size_bytes
         return stored_key, encode_item(item), normalise_item(item)

@@ -63,11 +63,11 @@ def pick_from_each(jsons: list[bytes], names: frozenset[str]) -> list[Item]:
     """A decoder that is made for the names skips the others three times as fast, but making it is slow."""
     if len(jsons) < _ITEMS_WORTH_A_DECODER:
         return [pick_attributes(json, names) for json in jsons]
-    return list(map(_picker(names), jsons))
+    return list(map(picker_of(names), jsons))
 
 
 @lru_cache(maxsize=256)
-def _picker(names: frozenset[str]) -> Callable[[bytes], Item]:
+def picker_of(names: frozenset[str]) -> Callable[[bytes], Item]:
     shape = TypedDict("shape", dict.fromkeys(names, Any), total=False)  # type: ignore[misc]
     return msgspec.json.Decoder(shape).decode  # type: ignore[return-value]
 
