@@ -13,7 +13,7 @@ from streamdb.engine.table import Table
 from streamdb.model import tokens
 from streamdb.model.errors import Invalid
 from streamdb.model.values import ORDER, Item
-from streamdb.partiql import Branch, Statement
+from streamdb.partiql import Branch, Statement, Unplannable
 from streamdb.storage import keys
 
 
@@ -35,17 +35,15 @@ class Select:
         self._source = source = index or table
         self._branches = statement.branches(source.spec.schema)
         self._reverse = False
+        descending = self._directions() if statement.clauses.order else None
         if self._branches is None:
             self._stretches = [_Stretch("", *source.keys.everything, False)]
         else:
             self._stretches = [self._stretch_of(branch) for branch in self._branches]
-        if statement.clauses.order:
-            self._order()
-        if len(self._stretches) > 1:
-            self._stretches = [each for each in self._stretches if each.start < each.end]
-            ordered = sorted(self._stretches, key=lambda each: each.start)
-            if any(first.end > second.start for first, second in pairwise(ordered)):
-                raise Invalid("Overlapping conditions with range keys are not supported in where clause")
+            if len(self._branches) > 1:
+                self._make_disjoint(self._branches)
+        if descending is not None:
+            self._order(descending)
 
     @property
     def only_key(self) -> bytes | None:
@@ -56,7 +54,7 @@ class Select:
 
     def _stretch_of(self, branch: Branch) -> _Stretch:
         schema, key_space = self._source.spec.schema, self._source.keys
-        equal = branch.partition.operands(schema.attributes[0], self._values)
+        equal = branch.partition[0].operands(schema.attributes[0], self._values)
         if not branch.sort:
             is_one_item = self._index is None and not schema.sort_attributes
             return _Stretch(equal[0], *key_space.query_range(equal, None, []), is_one_item)
@@ -70,22 +68,44 @@ class Select:
         )
         return _Stretch(equal[0], start, end, is_one_item)
 
-    def _order(self) -> None:
-        clauses, (partition, *sort) = self._statement.clauses, self._source.spec.schema.attributes
+    def _make_disjoint(self, branches: list[Branch]) -> None:
+        """No item may be read twice, and a token's key must lie in one stretch only."""
+        self._stretches = [each for each in self._stretches if each.start < each.end]
+        ordered = sorted(self._stretches, key=lambda each: each.start)
+        if all(first.end <= second.start for first, second in pairwise(ordered)):
+            return
+        if all(branch.is_plain for branch in branches):
+            raise Unplannable("Overlapping conditions with range keys are not supported in where clause")
+        self._stretches = merged = ordered[:1]
+        for each in ordered[1:]:
+            if each.start < (last := merged[-1]).end:
+                merged[-1] = _Stretch(last.partition_key, last.start, max(last.end, each.end), False)
+            else:
+                merged.append(each)
+
+    def _directions(self) -> dict[str, bool]:
+        """Whether each attribute in ORDER BY descends."""
+        clauses, key_names = self._statement.clauses, [a.name for a in self._source.spec.schema.attributes]
         if clauses.where is None:
-            raise Invalid("Must have WHERE clause in the statement when using ORDER BY clause.")
+            raise Unplannable("Must have WHERE clause in the statement when using ORDER BY clause.")
         for path, _ in clauses.order:
-            if len(path.steps) > 1 or path.attribute not in (each.name for each in (partition, *sort)):
-                name = ".".join(map(str, path.steps))
-                raise Invalid(f"Attribute {name} in ORDER BY clause must be part of the primary key")
+            if len(path.steps) > 1:
+                raise Unplannable("Argument to ORDER BY must be of type VariableRef")
+            if path.attribute not in key_names:
+                raise Unplannable(
+                    f"Attribute {path.attribute} in ORDER BY clause must be part of the primary key"
+                )
+        return {path.attribute: is_descending for path, is_descending in reversed(clauses.order)}
+
+    def _order(self, descending: dict[str, bool]) -> None:
+        partition, *sort = self._source.spec.schema.attributes
         if self._branches is None:
-            raise Invalid(
+            raise Unplannable(
                 "Must have at least one non-optional hash key condition in WHERE clause "
                 "when using ORDER BY clause."
             )
-        descending = {path.attribute: is_descending for path, is_descending in reversed(clauses.order)}
         if partition.name not in descending and len({each.partition_key for each in self._stretches}) > 1:
-            raise Invalid(
+            raise Unplannable(
                 "Must have hash key in ORDER BY clause when more than one hash key condition specified in "
                 "WHERE clause."
             )

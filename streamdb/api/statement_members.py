@@ -9,10 +9,11 @@ from streamdb.api.requests import Attributes, Shape, check_table_reference
 from streamdb.api.selecting import Select
 from streamdb.api.writing import Terms
 from streamdb.engine.table import Outcome, Table
-from streamdb.engine.writes import Check, Write, image_of
+from streamdb.engine.writes import Check, Image, Write, image_of
 from streamdb.model import limits
 from streamdb.model.errors import DuplicateItem, Invalid
-from streamdb.model.values import encode_item, pick_attributes
+from streamdb.model.values import Item, encode_item, normalise_item, pick_attributes
+from streamdb.partiql import Unplannable
 from streamdb.storage.records import ItemRecord, item_json
 
 
@@ -20,6 +21,11 @@ class ParameterizedStatement(Shape, kw_only=True):
     statement: Annotated[str, Meta(min_length=1, max_length=limits.STATEMENT_CHARACTERS)]
     parameters: Annotated[list[Attributes], Meta(min_length=1)] | None = None
     return_values_on_condition_check_failure: Literal["ALL_OLD", "NONE"] | None = None
+
+    @property
+    def meaning(self) -> object:
+        """What two requests must share to be the same one."""
+        return self.statement, self.parameters, self.return_values_on_condition_check_failure == "ALL_OLD"
 
 
 class Member:
@@ -30,10 +36,25 @@ class Member:
         shows_item = request.return_values_on_condition_check_failure == "ALL_OLD"
         self._terms = Terms(self.statement.expressions, self.values, shows_item)
         check_table_reference(self.clauses.table)
+        self._inserted: tuple[Item, Image] | None = None
+        if self.clauses.item is not None:
+            if (item := self.values[self.clauses.item.name].get("M")) is None:
+                raise Invalid("Unsupported operation: The value of an INSERT must be a map")
+            self._inserted = item, image_of(item)
 
-    def key_to_read(self, table: Table) -> bytes | None:
-        """None unless it names one item by its key, and asks nothing else of it."""
-        return None if self.clauses.index else Select(self.statement, self.values, table, None).only_key
+    @property
+    def size_bytes(self) -> int:
+        """What it counts towards the size of a transaction."""
+        return normalise_item(self.values) if self._inserted is None else self._inserted[1][1]
+
+    def key_to_read(self, table: Table, operation: str) -> bytes:
+        """It must name one item by its key, and ask nothing else of it."""
+        key = None if self.clauses.index else Select(self.statement, self.values, table, None).only_key
+        if key is None:
+            raise Unplannable(
+                f"Select statements within {operation} must specify the primary key in the where clause."
+            )
+        return key
 
     def shown(self, record: ItemRecord) -> bytes:
         if (projection := self.statement.projection) is None:
@@ -41,15 +62,16 @@ class Member:
         return encode_item(projection(pick_attributes(item_json(record), self.statement.projected)))
 
     def write_to(self, table: Table) -> Write:
-        if self.clauses.item is not None:
-            if (item := self.values[self.clauses.item.name].get("M")) is None:
-                raise Invalid("Unsupported operation: The value of an INSERT must be a map")
-            return table.put_of(item, image_of(item), _refuse_existing)
-        key = partiql.key_of(self.clauses.where, table.spec.schema, self.values)
+        if self._inserted is not None:
+            return table.put_of(*self._inserted, _refuse_existing)
+        target = self.statement.target(table.spec.schema)
+        key = target.key(self.values)
         if self.clauses.verb == "UPDATE":
             return self._terms.edit(table, key)  # Its WHERE names the key, so it fails on a missing item.
         guard = self._terms.guard()
         if self.clauses.verb == "EXISTS":
+            if not target.has_condition:
+                raise Unplannable("EXISTS() must contain a single item read with additional condition")
             return Check(key, table.keys.encode(key), guard)
         return table.delete_of(key, lambda old: None if old is None or guard is None else guard(old))
 

@@ -1,7 +1,5 @@
 """ExecuteStatement, BatchExecuteStatement and ExecuteTransaction."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, json
@@ -14,15 +12,14 @@ from streamdb.api.service import Service
 from streamdb.api.statement_members import Member, ParameterizedStatement
 from streamdb.api.transacting import ClientToken, Reasons, Token
 from streamdb.engine.decisions import Decisions
+from streamdb.engine.pacing import Pacer
 from streamdb.engine.table import Table, get_all
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, Refusal, TableNotFound
-from streamdb.model.schema import KEY_MISMATCH, KeyMismatch, KeyTooLong
-from streamdb.model.values import encode_item, normalise_item
-from streamdb.partiql.plans import WrongKeyType
+from streamdb.model.schema import KEY_MISMATCH
+from streamdb.model.values import encode_item
+from streamdb.partiql import Unplannable, WrongKeyType
 from streamdb.storage.records import item_size
-
-_NEEDS_A_KEY = "Select statements within {} must specify the primary key in the where clause."
 
 
 class BatchStatementRequest(ParameterizedStatement, kw_only=True):
@@ -95,7 +92,7 @@ async def _select(service: Service, request: ExecuteStatement, member: Member, t
 
 
 async def batch_execute_statement(service: Service, request: BatchExecuteStatement) -> bytes:
-    batch = _Batch(request)
+    batch, pacer = _Batch(request), Pacer()
     members: dict[int, tuple[Member, str]] = {}
     for place, each in enumerate(request.statements):
         try:
@@ -103,6 +100,8 @@ async def batch_execute_statement(service: Service, request: BatchExecuteStateme
             members[place] = member, service.name_of(member.clauses.table)
         except Refusal as refusal:
             batch.refuse(place, refusal)
+        if pacer.is_due():
+            await pacer.pause()
     kinds = {member.is_read for member, _ in members.values()}
     if len(kinds) > 1:
         raise Invalid("Read and write requests together in the same batch is not supported.")
@@ -115,7 +114,8 @@ async def batch_execute_statement(service: Service, request: BatchExecuteStateme
         else:
             located.append((place, member, table))
     await (batch.read(located) if True in kinds else batch.write(located, service.clock.now_micros()))
-    return batch.consumed.added_to(json.encode({"Responses": batch.responses}))
+    reply = json.encode({"Responses": batch.responses})
+    return batch.consumed.added_to(reply) if batch.consumed else reply
 
 
 class _Batch:
@@ -129,14 +129,14 @@ class _Batch:
 
     def refuse(self, place: int, refusal: Refusal) -> None:
         self.responses[place]["Error"] = refusal.as_reason()
+        if isinstance(refusal, Unplannable):
+            del self.responses[place]["TableName"]  # DynamoDB names it for the statements that it ran.
 
     async def read(self, located: list[tuple[int, Member, Table]]) -> None:
         lookups = []
         for place, member, table in located:
             try:
-                if (stored_key := member.key_to_read(table)) is None:
-                    raise Invalid(_NEEDS_A_KEY.format("BatchExecuteStatement"))
-                lookups.append((place, member, table, stored_key))
+                lookups.append((place, member, table, member.key_to_read(table, "BatchExecuteStatement")))
             except Refusal as refusal:
                 self.refuse(place, refusal)
         check_distinct([stored_key for *_, stored_key in lookups])
@@ -159,46 +159,53 @@ class _Batch:
         decisions = Decisions([(table, write) for *_, table, write in writes])
         decisions.stage(now_micros)
         await decisions.durable()
-        for number, ((place, member, table, write), outcome) in enumerate(
-            zip(writes, decisions.outcomes, strict=True)
-        ):
-            if self._is_metered:
-                self.consumed[member.clauses.table].write(table, outcome)
+        charged = set()
+        for number, (place, member, _, write) in enumerate(writes):
             if number in decisions.refusals:
                 self.refuse(place, decisions.refusals[number])
-            elif item := member.returned(write, outcome):
+                continue
+            charged.add(member.clauses.table)
+            if item := member.returned(write, decisions.outcomes[number]):
                 self.responses[place]["Item"] = Raw(item)
+        if self._is_metered:  # A refused write is charged too, unless its table had no other kind.
+            for (_, member, table, _), outcome in zip(writes, decisions.outcomes, strict=True):
+                if member.clauses.table in charged:
+                    self.consumed[member.clauses.table].write(table, outcome)
 
 
 async def execute_transaction(service: Service, request: ExecuteTransaction) -> bytes:
-    members = []
+    members, pacer = [], Pacer()
     for place, each in enumerate(request.transact_statements):
-        with _blamed_on(place):
+        try:
             members.append(_in_a_transaction(each))
+        except Invalid as refusal:
+            raise _blamed_on(place, refusal) from None
+        if pacer.is_due():
+            await pacer.pause()
     if len({member.is_read for member in members}) > 1:
         raise Invalid(
             "ExecuteTransaction API does not support both read and write operations in the same request."
         )
-    transacting.check_size(sum([normalise_item(member.values) for member in members]))
+    transacting.check_size(sum([member.size_bytes for member in members]))
     names = [service.name_of(member.clauses.table) for member in members]
     await service.catalog.settled(names)
 
     reads, writes, reasons = [], [], Reasons()
     for place, (member, name) in enumerate(zip(members, names, strict=True)):
-        with _blamed_on(place):
-            try:
-                if (table := service.catalog.existing(name)) is None:
-                    raise TableNotFound(name)
-                if not member.is_read:
-                    writes.append((member.clauses.table, table, member.write_to(table)))
-                elif (stored_key := member.key_to_read(table)) is not None:
-                    reads.append((member.clauses.table, table, stored_key, member.shown))
-                else:
-                    raise Invalid(_NEEDS_A_KEY.format("ExecuteTransaction"))
-            except WrongKeyType:
-                reasons.note(place, Invalid(KEY_MISMATCH))
-            except (TableNotFound, KeyMismatch, KeyTooLong) as refusal:
-                reasons.note(place, refusal)
+        try:
+            if (table := service.catalog.existing(name)) is None:
+                raise TableNotFound(name)
+            if member.is_read:
+                stored_key = member.key_to_read(table, "ExecuteTransaction")
+                reads.append((member.clauses.table, table, stored_key, member.shown))
+            else:
+                writes.append((member.clauses.table, table, member.write_to(table)))
+        except WrongKeyType:
+            reasons.note(place, Invalid(KEY_MISMATCH))
+        except Unplannable as refusal:
+            raise _blamed_on(place, refusal) from None
+        except Refusal as refusal:
+            reasons.note(place, refusal)
     reasons.cancel_if_any(len(members))
 
     consumed, text = (
@@ -207,7 +214,9 @@ async def execute_transaction(service: Service, request: ExecuteTransaction) -> 
     )
     if reads:
         return consumed.added_to(json.encode({"Responses": await transacting.read(reads, consumed)}))
-    token = None if text is None else Token(b"s", text, request.transact_statements)
+    token = (
+        None if text is None else Token(b"s", text, [each.meaning for each in request.transact_statements])
+    )
     await transacting.write(service, writes, token, consumed)
     return consumed.added_to(b'{"Responses":[]}')
 
@@ -221,9 +230,5 @@ def _in_a_transaction(request: ParameterizedStatement) -> Member:
     return member
 
 
-@contextmanager
-def _blamed_on(place: int) -> Iterator[None]:
-    try:
-        yield
-    except Invalid as refusal:
-        raise Invalid(f"Validation failed in TransactStatements[{place}]: {refusal}") from None
+def _blamed_on(place: int, refusal: Invalid) -> Invalid:
+    return Invalid(f"Validation failed in TransactStatements[{place}]: {refusal}")

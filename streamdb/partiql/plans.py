@@ -4,18 +4,26 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from streamdb.expressions.tree import MIRRORED, Call, Node, Path, Placeholder
+from streamdb.expressions.tree import MIRRORED, Call, Node, Path, Placeholder, walk
 from streamdb.model.errors import Invalid
 from streamdb.model.schema import IndexSchema, KeyAttribute, KeySchema
 from streamdb.model.values import ORDER, Item, type_of
 
-_MAX_BRANCHES = 2500
-"""Past it, alternatives for the sort key are left to the filter."""
+_MAX_BRANCHES = 50
+
+
+class Unplannable(Invalid):
+    """A statement that does not name its keys as it must. DynamoDB refuses it before anything runs."""
+
+
+class WrongKeyType(Unplannable):
+    pass
 
 
 class Bound(Struct, frozen=True):
-    """A condition that a range of keys can stand for."""
+    """A condition on one attribute that a range of keys can stand for."""
 
+    attribute: str
     operator: str
     placeholders: tuple[str, ...]
 
@@ -27,7 +35,7 @@ class Bound(Struct, frozen=True):
                 type_of(values[name]) for name in self.placeholders if attribute.type not in values[name]
             )
         if tag not in ORDER:
-            raise Invalid(
+            raise Unplannable(
                 f"Key value must be of type S, N, or B. Key name: {attribute.name}, Key type: {tag}"
             )
         raise WrongKeyType(
@@ -35,103 +43,115 @@ class Bound(Struct, frozen=True):
         )
 
 
-class WrongKeyType(Invalid):
-    pass
-
-
 class Branch(Struct, frozen=True):
-    """One partition key, and bounds on the sort key."""
+    """One of the alternatives that a WHERE clause multiplies out to."""
 
-    partition: Bound
-    sort: list[Bound]
-    is_exact: bool
-    """Whether every item within it passes the WHERE clause."""
+    partition: tuple[Bound, ...] = ()
+    """Only equalities. The first is the one to read by."""
+    sort: tuple[Bound, ...] = ()
+    filtered: frozenset[str] | None = None
+    """The key attributes that its other conditions name, or None if it has no others."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether every item within its range passes the WHERE clause."""
+        return self.filtered is None and len(self.partition) == 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a Query could say it: one condition at most on each key, and none in the filter."""
+        return not self.filtered and len(self.partition) == 1 and len(self.sort) <= 1
+
+    def __and__(self, other: "Branch") -> "Branch":
+        return Branch(self.partition + other.partition, self.sort + other.sort, _filtered_in([self, other]))
+
+
+def _filtered_in(branches: list[Branch]) -> frozenset[str] | None:
+    filters = [each.filtered for each in branches if each.filtered is not None]
+    return frozenset().union(*filters) if filters else None
 
 
 def branches_of(where: Call | None, schema: KeySchema | IndexSchema) -> list[Branch] | None:
-    partition, sort = (
-        schema.attributes[0].name,
-        schema.sort_attributes[0].name if schema.sort_attributes else None,
-    )
-    options = None if where is None else _pinned(list(_flattened("AND", where)), partition)
-    if options is None:
-        return None
-    branches = []
-    for option in options:
-        for terms in _split_by_sort_key(option, sort, _MAX_BRANCHES // len(options)):
-            pin = next(bound for bound in _bounds(terms, partition) if bound.operator == "=")
-            bounds = _bounds(terms, sort)
-            branches.append(Branch(pin, bounds, is_exact=len(set(terms)) == 1 + len(bounds)))
-    return branches
+    """None unless every alternative gives the partition key."""
+    names = [attribute.name for attribute in schema.attributes]
+    return _branches(where, names) if where is not None and _pins(where, names[0]) else None
 
 
-def key_of(where: Call | None, schema: KeySchema, values: Item) -> Item:
-    """Of the one item that a write is to."""
-    terms = [] if where is None else list(_flattened("AND", where))
-    key: Item = {}
-    for attribute in schema.attributes:
-        equalities = [bound for bound in _bounds(terms, attribute.name) if bound.operator == "="]
-        if not equalities:
-            raise Invalid("Where clause does not contain a mandatory equality on all key attributes")
-        contents = {bound.operands(attribute, values)[0] for bound in equalities}
-        if len(contents) > 1:
-            raise Invalid(
-                f"Multiple conditions on same key {attribute.name}. "
-                "Only single item Update/Insert/Delete are supported"
-            )
-        key[attribute.name] = {attribute.type: contents.pop()}
-    return key
+def _pins(term: Node, partition: str) -> bool:
+    assert isinstance(term, Call)
+    if term.name in ("AND", "OR"):
+        return (any if term.name == "AND" else all)([_pins(each, partition) for each in term.operands])
+    return any(bound.operator == "=" for bound in _bounds(term, [partition]))
 
 
-def _pinned(terms: list[Call], partition: str) -> list[list[Call]] | None:
-    """The same condition as alternatives that each give the partition key, if it can be put so."""
-    if any(bound.operator == "=" for bound in _bounds(terms, partition)):
-        return [terms]
-    for term in terms:
-        pinned = [_pinned(alternative, partition) for alternative in _alternatives(term)]
-        if pinned and all(pinned):
-            rest = [other for other in terms if other is not term]
-            return [option + rest for options in pinned for option in options or ()]
-    return None
-
-
-def _split_by_sort_key(terms: list[Call], sort: str | None, max_count: int) -> list[list[Call]]:
-    if not _bounds(terms, sort):
-        for term in terms:
-            alternatives = _alternatives(term)
-            if 0 < len(alternatives) <= max_count and all(_bounds(each, sort) for each in alternatives):
-                return [each + [other for other in terms if other is not term] for each in alternatives]
-    return [terms]
-
-
-def _alternatives(term: Call) -> list[list[Call]]:
-    """Of an OR or an IN, each as a list of conditions that must all hold."""
-    if term.name == "IN":
-        return [[Call("=", (term.operands[0], member))] for member in term.operands[1:]]
-    return [list(_flattened("AND", each)) for each in _flattened("OR", term)] if term.name == "OR" else []
-
-
-def _flattened(operator: str, node: Node) -> Iterator[Call]:
-    assert isinstance(node, Call)
-    if node.name == operator:
-        for operand in node.operands:
-            yield from _flattened(operator, operand)
+def _branches(term: Node, key_names: list[str]) -> list[Branch]:
+    assert isinstance(term, Call)
+    if term.name in ("AND", "OR"):
+        left, right = [_branches(each, key_names) for each in term.operands]
+        branches = left + right if term.name == "OR" else [one & other for one in left for other in right]
+        if not any(each.partition or each.sort for each in branches):
+            return [Branch(filtered=_filtered_in(branches))]
     else:
-        yield node
+        branches = [
+            Branch(partition=(bound,)) if bound.attribute == key_names[0] else Branch(sort=(bound,))
+            for bound in _bounds(term, key_names)
+            if bound.attribute != key_names[0] or bound.operator == "="
+        ]
+    if len(branches) > _MAX_BRANCHES:
+        raise Unplannable("Too many decomposed read operations for a given query.")
+    return branches or [Branch(filtered=_attributes_in(term).intersection(key_names))]
 
 
-def _bounds(terms: list[Call], attribute: str | None) -> list[Bound]:
-    bounds = []
-    for term in terms:
-        match term:
-            case Call("BETWEEN", (Path((name,)), Placeholder(low), Placeholder(high))) if name == attribute:
-                bounds.append(Bound("BETWEEN", (low, high)))
-            case Call(operator, (Path((name,)), Placeholder(value))) if name == attribute and (
-                operator in MIRRORED or operator == "begins_with"
-            ):
-                bounds.append(Bound(operator, (value,)))
-            case Call(operator, (Placeholder(value), Path((name,)))) if (
-                name == attribute and operator in MIRRORED
-            ):
-                bounds.append(Bound(MIRRORED[operator], (value,)))
-    return bounds
+def _attributes_in(term: Call) -> frozenset[str]:
+    return frozenset(node.attribute for node in walk(term) if isinstance(node, Path))
+
+
+def _bounds(term: Call, names: list[str]) -> list[Bound]:
+    """The alternatives that one comparison allows, if it sets one of these attributes against values."""
+    operator, (subject, *others) = term.name, term.operands
+    if operator in MIRRORED and isinstance(subject, Placeholder):
+        operator, subject, others = MIRRORED[operator], others[0], [subject]
+    if not isinstance(subject, Path) or len(subject.steps) > 1 or subject.attribute not in names:
+        return []
+    placeholders = tuple(each.name for each in others if isinstance(each, Placeholder))
+    if len(placeholders) < len(others):
+        return []
+    if operator == "IN":
+        return [Bound(subject.attribute, "=", (each,)) for each in placeholders]
+    is_range = operator in MIRRORED or operator in ("BETWEEN", "begins_with")
+    return [Bound(subject.attribute, operator, placeholders)] if is_range else []
+
+
+class Target:
+    """The one item that a write is to. Only equalities that the whole WHERE clause depends on name it."""
+
+    def __init__(self, where: Call | None, schema: KeySchema) -> None:
+        terms = [] if where is None else list(_conjuncts(where))
+        self._equalities = [
+            (attribute, [b for term in terms if term.name == "=" for b in _bounds(term, [attribute.name])])
+            for attribute in schema.attributes
+        ]
+        if not all(bounds for _, bounds in self._equalities):
+            raise Unplannable("Where clause does not contain a mandatory equality on all key attributes")
+        self.has_condition = len(terms) > sum(len(bounds) for _, bounds in self._equalities)
+
+    def key(self, values: Item) -> Item:
+        key: Item = {}
+        for attribute, bounds in self._equalities:
+            contents = {bound.operands(attribute, values)[0] for bound in bounds}
+            if len(contents) > 1:
+                raise Unplannable(
+                    f"Multiple conditions on same key {attribute.name}. "
+                    "Only single item Update/Insert/Delete are supported"
+                )
+            key[attribute.name] = {attribute.type: contents.pop()}
+        return key
+
+
+def _conjuncts(term: Node) -> Iterator[Call]:
+    assert isinstance(term, Call)
+    if term.name == "AND":
+        for operand in term.operands:
+            yield from _conjuncts(operand)
+    else:
+        yield term

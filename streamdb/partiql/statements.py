@@ -12,7 +12,7 @@ from streamdb.model.schema import IndexSchema, KeySchema
 from streamdb.model.values import SET_TYPES, Item, Value, normalise_item
 from streamdb.partiql import tokens as tokenising
 from streamdb.partiql.parser import Parser
-from streamdb.partiql.plans import Branch, branches_of
+from streamdb.partiql.plans import Branch, Target, branches_of
 
 _LITERAL_STARTS = frozenset("'0123456789")
 
@@ -40,6 +40,7 @@ class Statement:
         self.projection = None if clauses.columns is None else _projection(clauses.columns)
         self.projected = frozenset(path.attribute for path in clauses.columns or ())
         self._plan: tuple[KeySchema | IndexSchema | None, list[Branch] | None] = None, None
+        self._target: tuple[KeySchema, Target] | None = None
 
     def fits(self, tokens: list[str]) -> bool:
         return all(tokens[at] == token for at, token in self._fixed)
@@ -60,6 +61,11 @@ class Statement:
         if self._plan[0] is not schema:
             self._plan = schema, branches_of(self.clauses.where, schema)
         return self._plan[1]
+
+    def target(self, schema: KeySchema) -> Target:
+        if self._target is None or self._target[0] is not schema:
+            self._target = schema, Target(self.clauses.where, schema)
+        return self._target[1]
 
 
 def _check_is_set(action: Call, values: Item) -> None:
