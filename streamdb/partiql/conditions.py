@@ -84,16 +84,16 @@ class ExpressionParser:
         cursor, subject = self._cursor, self._operand()
         if (operator := "<>" if cursor.token == "!=" else cursor.token) in COMPARATORS:
             self._take_operator(cursor.token)
-            return self._comparison(operator, subject, self._operand())
+            return self._call(operator, subject, self._operand())
         if self._take_operator("IS"):
             return self._type_test(subject)
         is_negated = self._take_operator("NOT")
         if self._take_operator("BETWEEN"):
             low = self._operand()
             cursor.expect("AND")
-            term = self._comparison("BETWEEN", subject, low, self._operand())
+            term = self._call("BETWEEN", subject, low, self._operand())
         elif self._take_operator("IN"):
-            term = self._comparison("IN", subject, *self._members())
+            term = self._call("IN", subject, *self._members())
         elif isinstance(subject, Call) and subject.name in PREDICATES and not is_negated:
             return subject
         elif cursor.token in ("+", "-", "*", "/", "%", "|") or cursor.peek() == "LIKE":
@@ -118,7 +118,7 @@ class ExpressionParser:
     def _type_test(self, subject: Node) -> Call:
         cursor, is_negated = self._cursor, self._take_operator("NOT")
         if cursor.take("MISSING"):
-            return Call("attribute_exists" if is_negated else "attribute_not_exists", (subject,))
+            return self._call("attribute_exists" if is_negated else "attribute_not_exists", subject)
         if not cursor.at_word:
             cursor.fail("Expected type name")
         if (tag := _TYPE_NAMES.get(cursor.peek())) is None:
@@ -126,14 +126,6 @@ class ExpressionParser:
         cursor.advance()
         test = Call("attribute_type", (subject, self._placeholder(lambda tokens, parameters: {"S": tag})))
         return Call("NOT", (test,)) if is_negated else test
-
-    def _comparison(self, name: str, *operands: Node) -> Call:
-        if isinstance(operands[0], Path) and operands[0] in operands[1:]:
-            raise Invalid(
-                "The first operand must be distinct from the remaining operands for this operator or "
-                f"function; operator: {name}, first operand: {operands[0]}"
-            )
-        return Call(name, operands)
 
     def _operand(self) -> Node:
         return self._term(_CONDITION_FUNCTIONS)
@@ -161,7 +153,7 @@ class ExpressionParser:
         if (operator := cursor.token) not in ("+", "-"):
             return left
         self._take_operator(operator)
-        return self._call(operator, [left, self._term(_UPDATE_FUNCTIONS)])
+        return self._call(operator, left, self._term(_UPDATE_FUNCTIONS))
 
     # Both.
 
@@ -183,18 +175,28 @@ class ExpressionParser:
                 "Incorrect number of operands for operator or function; "
                 f"operator or function: {name}, number of operands: {len(operands)}"
             )
-        if name in _NEED_A_PATH and not isinstance(operands[0], Path):
-            raise Invalid(f"Operator or function requires a document path; operator or function: {name}")
-        return self._call(name, operands) if name in _UPDATE_FUNCTIONS else self._comparison(name, *operands)
+        return self._call(name, *operands)
 
-    def _call(self, name: str, operands: list[Node]) -> Call:
-        for operand in operands:
-            if isinstance(operand, Call) and operand.name.startswith("set_"):
+    def _call(self, name: str, *operands: Node) -> Call:
+        first, is_condition = operands[0], name not in ("+", "-", *_UPDATE_FUNCTIONS)
+        if name in _NEED_A_PATH and not isinstance(first, Path):
+            raise Invalid(f"Operator or function requires a document path; operator or function: {name}")
+        if is_condition and isinstance(first, Path) and first in operands[1:]:
+            raise Invalid(
+                "The first operand must be distinct from the remaining operands for this operator or "
+                f"function; operator: {name}, first operand: {first}"
+            )
+        for function in [operand.name for operand in operands if isinstance(operand, Call)]:
+            if function in PREDICATES and name not in ("=", "<>", "IN"):
                 raise Invalid(
-                    "The function is not allowed to be used this way in an expression; "
-                    f"function: {operand.name}"
+                    "Incorrect operand type for operator or function; "
+                    f"operator or function: {name}, operand type: BOOL"
                 )
-        return Call(name, tuple(operands))
+            if function in ("set_add", "set_delete"):
+                raise Invalid(
+                    f"The function is not allowed to be used this way in an expression; function: {function}"
+                )
+        return Call(name, operands)
 
     def _take_operator(self, word: str) -> bool:
         if not self._cursor.take(word):

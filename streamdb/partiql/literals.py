@@ -1,5 +1,6 @@
 """Literals and parameters. Each compiles to a builder, so that the parse does not depend on its value."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from streamdb.model import limits, numbers
@@ -11,6 +12,7 @@ Builder = Callable[[list[str], list[Value]], Value]
 """Takes a statement's tokens and its normalised parameters, and gives a normalised value."""
 
 _CONSTANTS: dict[str, Value] = {"TRUE": {"BOOL": True}, "FALSE": {"BOOL": False}, "NULL": {"NULL": True}}
+_STARTS = frozenset({"?", "[", "{", "<<", "-", "+", *_CONSTANTS})
 
 
 class Literals:
@@ -23,7 +25,7 @@ class Literals:
     @property
     def are_next(self) -> bool:
         token = self._cursor.peek()
-        return token in ("?", "[", "{", "<<", "-", "+", *_CONSTANTS) or token[:1] == "'" or is_number(token)
+        return token in _STARTS or token[:1] == "'" or is_number(token)
 
     def parse(self, level: int = 0) -> Builder:
         cursor = self._cursor
@@ -69,8 +71,8 @@ class Literals:
 
         members = cursor.list_of(member, "}")
         if len(dict(members)) != len(members):
-            names = [name for name, _ in members]
-            raise Invalid(f"Duplicate keys in a map are not supported: {max(names, key=names.count)}")
+            repeated, _ = Counter(name for name, _ in members).most_common(1)[0]
+            raise Invalid(f"Duplicate keys in a map are not supported: {repeated}")
         return lambda tokens, parameters: {"M": {name: build(tokens, parameters) for name, build in members}}
 
     def _bag(self, level: int) -> Builder:

@@ -6,6 +6,8 @@ UPDATE table { SET path = value, ... | REMOVE path } WHERE condition
     [RETURNING (ALL | MODIFIED) (OLD | NEW) *]
 DELETE FROM table WHERE condition [RETURNING ALL OLD *]
 EXISTS(SELECT ...)
+
+An UPDATE may also be written FROM table WHERE condition SET ...
 """
 
 from typing import Literal
@@ -45,13 +47,12 @@ class Parser:
     def statement(self) -> Clauses:
         cursor = self._cursor
         verbs = {
-            **{
-                "SELECT": self._select,
-                "INSERT": self._insert,
-                "DELETE": self._delete,
-                "EXISTS": self._exists,
-            },
-            **{"UPDATE": self._update, "FROM": self._update_from},
+            "SELECT": self._select,
+            "INSERT": self._insert,
+            "UPDATE": self._update,
+            "FROM": self._update_from,
+            "DELETE": self._delete,
+            "EXISTS": self._exists,
         }
         if (parse := verbs.get(cursor.peek())) is None:
             raise malformed("Expected data manipulation")

@@ -158,10 +158,7 @@ class Cursor:
         return f"{line}:{column}:{len(self.token)}"
 
     def fail(self, problem: str) -> NoReturn:
-        if (
-            self.token[:1] in ("'", '"', "/")
-            and not is_quoted(self.token, self.token[0])
-            and self.token != "/"
-        ):
+        token = self.token
+        if token.startswith("/*") or (token[:1] in ("'", '"') and not is_quoted(token, token[0])):
             problem = "A quote or a comment is never closed"
         raise malformed(f"{problem} at {self.place}")
