@@ -10,6 +10,7 @@ from streamdb.api.service import Service
 from streamdb.engine.indexes import GlobalIndex, Index
 from streamdb.engine.pages import Page, Selection
 from streamdb.engine.table import Table
+from streamdb.expressions import Test
 from streamdb.model import tokens
 from streamdb.model.errors import Invalid
 from streamdb.model.values import ORDER, Item
@@ -142,6 +143,8 @@ class Select:
             if self._branches is not None:
                 indexes.check_filterable(index, statement.expressions.tested_attributes)
             fetches = not statement.projected <= index.projected
+            if fetches and test is not None:
+                test = _confined(test, index.projected)
         return Selection(test, self._values, statement.projection, attributes, fetches)
 
     def _resumed(self, after: bytes | None) -> list[_Stretch]:
@@ -153,6 +156,11 @@ class Select:
                 rest = [] if each.is_one_item else [_Stretch(each.partition_key, start, end, False)]
                 return rest + self._stretches[count:]
         raise Invalid("Invalid NextToken")
+
+
+def _confined(test: Test, names: frozenset[str]) -> Test:
+    """A filter sees only what the index holds, even when the item is fetched for its other attributes."""
+    return lambda item, values: test({name: item[name] for name in names if name in item}, values)
 
 
 async def index_for(service: Service, table: Table, name: str, consistent: bool | None) -> Index:
