@@ -27,6 +27,12 @@ WORDS = [
 ]
 
 
+def apply(update, item, values):
+    normalise_item(update(item, values))
+    encode_item(update.written_parts(item, values))
+    encode_item(update.replaced_parts(item))
+
+
 def run(data):
     parameter = PARAMETERS[sum(data[:1]) % len(PARAMETERS)]
     try:
@@ -37,9 +43,7 @@ def run(data):
         lambda item: compiled.test and compiled.test(item, values),
         lambda item: compiled.key_condition and compiled.key_condition.bind(SCHEMA, values),
         lambda item: compiled.projection and encode_item(compiled.projection(item)),
-        lambda item: compiled.update and normalise_item(compiled.update(item, values)),
-        lambda item: compiled.update and compiled.update.written_parts(item, values),
-        lambda item: compiled.update and compiled.update.replaced_parts(item),
+        lambda item: compiled.update and apply(compiled.update, item, values),
     ]
     for use, item in product(uses, (ITEM, {})):
         with suppress(Refusal):
