@@ -21,7 +21,7 @@ ClientToken = Annotated[str, Meta(min_length=1, max_length=36)]
 
 Member = tuple[str, Table, Write]
 """With its table's name as the request gave it."""
-Lookup = tuple[str, Table, bytes, Callable[[ItemRecord], bytes]]
+Lookup = tuple[str, Table, bytes, Callable[[ItemRecord], bytes | None]]
 """The same with a stored key, and what gives the JSON that is wanted of its item."""
 
 _encode_sorted = msgpack.Encoder(order="sorted").encode
@@ -103,6 +103,6 @@ async def read(members: Sequence[Lookup], consumed: Consumptions) -> list[dict[s
     responses: list[dict[str, Any]] = []
     for (name, _, _, shown), record, size_bytes in zip(members, records, sizes, strict=True):
         consumed[name].read(size_bytes)
-        json = b"{}" if record is None else shown(record)
-        responses.append({} if json == b"{}" else {"Item": Raw(json)})
+        json = None if record is None else shown(record)
+        responses.append({} if json is None else {"Item": Raw(json)})
     return responses

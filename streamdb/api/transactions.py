@@ -115,13 +115,13 @@ class Get(Shape, kw_only=True):
     projection_expression: str | None = None
     expression_attribute_names: dict[str, str] | None = None
 
-    def shown(self) -> Callable[[ItemRecord], bytes]:
+    def shown(self) -> Callable[[ItemRecord], bytes | None]:
         normalise_item(self.key)
         text, names = self.projection_expression, self.expression_attribute_names
         if text is None and names is None:
             return item_json
         projection = prepare((("ProjectionExpression", text),), names).projection
-        return lambda record: replies.projected_json(record, projection)
+        return lambda record: None if (json := replies.projected_json(record, projection)) == b"{}" else json
 
 
 class TransactGetItem(Shape):

@@ -68,6 +68,8 @@ def pick_from_each(jsons: list[bytes], names: frozenset[str]) -> list[Item]:
 
 @lru_cache(maxsize=256)
 def picker_of(names: frozenset[str]) -> Callable[[bytes], Item]:
+    if not all(map(str.isascii, names)):  # msgspec would never find these in a TypedDict.
+        return lambda json: pick_attributes(json, names)
     shape = TypedDict("shape", dict.fromkeys(names, Any), total=False)  # type: ignore[misc]
     return msgspec.json.Decoder(shape).decode  # type: ignore[return-value]
 

@@ -2,11 +2,12 @@ from copy import deepcopy
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from msgspec import json
 
 from streamdb.model import plain
 from streamdb.model.errors import Invalid, Malformed
-from streamdb.model.values import encode_item, normalise_item, open_item
+from streamdb.model.values import encode_item, normalise_item, open_item, pick_from_each
 from tests.support import strategies
 
 
@@ -111,3 +112,11 @@ def test_plain_json_loses_nothing(item):
     back = plain.from_plain(plain.DECODER.decode(json.encode(plain.to_plain(item))))
     normalise_item(back)
     assert back == item
+
+
+@given(st.dictionaries(st.text(min_size=1), st.just({"S": "x"})), st.sets(st.text(min_size=1)), st.booleans())
+def test_every_way_of_picking_finds_the_same_attributes(item, others, picks_own):
+    names = frozenset(others | ({*list(item)[::2]} if picks_own else set()))
+    expected = {name: value for name, value in item.items() if name in names}
+    for count in (1, 50):
+        assert pick_from_each([encode_item(item)] * count, names) == [expected] * count

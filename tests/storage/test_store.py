@@ -39,7 +39,11 @@ def test_a_scan_crosses_the_prefixes_that_filters_are_built_on(store):
     assert len(store.read(b"i" + bytes(30), b"j", 99, MB)[0]) == 8
 
 
-def test_clearing_takes_what_the_same_commit_put_there_and_what_was_cached(store):
+@pytest.mark.parametrize("other_count", [0, 100], ids=["key by key", "as a range"])
+def test_clearing_takes_what_the_same_commit_put_there_and_what_was_cached(store, other_count):
+    write(
+        store, {b"i%d" % n: b"" for n in range(other_count)}, [(b"l0%d" % n, b"") for n in range(other_count)]
+    )
     write(store, {b"ia": b"1", b"ja": b"2"}, [(b"l1", b"x"), (b"l2", b"y")])
     assert store.get(b"ia") == b"1"
     write(store, {b"ib": b"3"}, cleared=[(b"i", b"j"), (b"l", b"l2")])
