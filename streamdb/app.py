@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import uvicorn
 from fastapi import APIRouter
@@ -41,6 +41,12 @@ from streamdb_consumers.functions.queue import EventQueue
 from streamdb_consumers.functions.registry import Functions
 from streamdb_consumers.indexes import IndexWriter
 from streamdb_consumers.lambda_api import lambda_routes
+from streamdb_consumers.replication.inbox import Inbox
+from streamdb_consumers.replication.links import Link
+from streamdb_consumers.replication.network import Network
+from streamdb_consumers.replication.peers import Peers
+from streamdb_consumers.replication.replicas import Replicas
+from streamdb_consumers.replication.routes import replication_routes
 from streamdb_consumers.runtime import Runtime
 from streamdb_consumers.subscriptions import subscription_routes
 from streamdb_consumers.triggers.letter_routes import dead_letter_routes
@@ -50,9 +56,14 @@ from streamdb_consumers.triggers.routes import trigger_routes
 _DRAIN_SECONDS = 10
 
 
+class SuppliedKeys(NamedTuple):
+    admin: AccessKey | None = None
+    peer: AccessKey | None = None
+
+
 async def serve(
     settings: Settings,
-    admin_key: AccessKey | None,
+    keys: SuppliedKeys,
     on_ready: Callable[[Endpoint, bool], None],
     clock: Clock | None = None,
     more_routes: Callable[["Node"], list[APIRouter]] = lambda _: [],
@@ -64,14 +75,16 @@ async def serve(
     ):
         address, port = listener.getsockname()[:2]
         authentication_required = settings.auth == "required" or not ipaddress.ip_address(address).is_loopback
-        handler_keys = HandlerKeys()
-        access = Access(admin_key or ensure_admin_key(folder.path), handler_keys, authentication_required)
+        admin_key, handler_keys = keys.admin or ensure_admin_key(folder.path), HandlerKeys()
+        if keys.peer is not None and keys.peer.id == admin_key.id:
+            raise Fault("STREAMDB_PEER_KEY must not be the admin key, or have its ID.")
+        access = Access(admin_key, handler_keys, authentication_required)
         endpoint = Endpoint.of(address, port, settings.region)
         endpoint.save(folder.path)
 
         with closing(LocalJournal(folder, settings.min_free_disk)) as journal:
-            surroundings = Surroundings(endpoint, handler_keys)
-            async with run_engine(folder, journal, clock or Clock(), settings, surroundings) as node:
+            outside = Outside(Surroundings(endpoint, handler_keys), Network(keys.peer, access.admit_peers))
+            async with run_engine(folder, journal, clock or Clock(), settings, outside) as node:
                 server = _http_server(
                     node, Gateway(node.service, access, settings.stall_timeout), more_routes(node)
                 )
@@ -80,8 +93,15 @@ async def serve(
                 for stop_signal in (signal.SIGINT, signal.SIGTERM):
                     signal.signal(stop_signal, server.handle_exit)
                 _tune_interpreter()
-                on_ready(endpoint, authentication_required)
+                on_ready(endpoint, access.authentication_required)
                 await server.serve([listener])
+
+
+class Outside(NamedTuple):
+    """How the engine's workers reach what is beyond it."""
+
+    surroundings: Surroundings
+    network: Network
 
 
 @dataclass(frozen=True)
@@ -91,13 +111,15 @@ class Node:
     trimmer: Trimmer
     triggers: Triggers
     queue: EventQueue
+    replicas: Replicas
+    inbox: Inbox
     failed: asyncio.Future[Any]
     """Done once a fault has stopped the node."""
 
 
 @asynccontextmanager
 async def run_engine(
-    folder: DataFolder, journal: Journal, clock: Clock, settings: Settings, surroundings: Surroundings
+    folder: DataFolder, journal: Journal, clock: Clock, settings: Settings, outside: Outside
 ) -> AsyncIterator[Node]:
     """Leaving raises the fault that stopped the node, if one did."""
     group = Group(folder.store, journal)
@@ -108,26 +130,33 @@ async def run_engine(
     splitter = Splitter(
         catalog, SplitPolicy(settings.split_size, settings.split_heat, settings.split_heat_period)
     )
-    service, dead_letters = (
-        Service(catalog, settings.region, surroundings.endpoint.address),
-        DeadLetters(group),
-    )
-    functions = Functions(
-        service, Host(surroundings, settings.max_handlers), folder.path.absolute() / "functions"
-    )
+    replicas = Replicas(catalog, Peers(group, settings.region, settings.peer, outside.network))
+    inbox = Inbox(replicas, settings.max_clock_skew)
+    service = Service(catalog, settings.region, outside.surroundings.endpoint.address, replicas)
+    host, dead_letters = Host(outside.surroundings, settings.max_handlers), DeadLetters(group)
+    functions = Functions(service, host, folder.path.absolute() / "functions")
     triggers, queue = Triggers(service, functions, dead_letters), EventQueue(catalog, functions, dead_letters)
-    runtime = Runtime(catalog, {"index": IndexWriter, "ttl": Expiry, "trigger": triggers.new_worker})
+    runtime = Runtime(
+        catalog,
+        {
+            "index": IndexWriter,
+            "ttl": Expiry,
+            "trigger": triggers.new_worker,
+            "replica": partial(Link, replicas),
+        },
+    )
     parts = (trimmer, splitter, runtime, queue)
     tasks = [asyncio.create_task(part.run(), name=type(part).__name__) for part in parts]
     never_ending: list[asyncio.Future[Any]] = [group.failed, *tasks]
     failed = asyncio.create_task(asyncio.wait(never_ending, return_when=asyncio.FIRST_COMPLETED))
     try:
-        yield Node(service, runtime, trimmer, triggers, queue, failed)
+        yield Node(service, runtime, trimmer, triggers, queue, replicas, inbox, failed)
     finally:
         for task in tasks:
             task.cancel()
         outcomes = await asyncio.gather(*tasks, failed, return_exceptions=True)
         functions.close()
+        await outside.network.close()
         await group.drain()
         with closing(reclaimer):
             if group.failed.done():
@@ -170,6 +199,7 @@ def _http_server(node: Node, gateway: Gateway, more_routes: list[APIRouter]) -> 
         trigger_routes(node.triggers),
         dead_letter_routes(node.triggers),
         *lambda_routes(node.triggers, node.queue),
+        *replication_routes(node.replicas, node.inbox),
         *more_routes,
     )
     config = uvicorn.Config(

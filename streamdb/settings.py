@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from streamdb.model.limits import MB
 from streamdb.model.quantities import parse_bytes, parse_seconds
 
+REGION_PATTERN = r"^[a-z0-9-]{1,64}$"
+
 Seconds = Annotated[float, BeforeValidator(parse_seconds)]
 Bytes = Annotated[int, BeforeValidator(parse_bytes)]
 
@@ -32,7 +34,7 @@ class Settings(BaseModel):
     data: Path = Path("streamdb-data")
     host: str = Field("127.0.0.1", min_length=1)
     port: int = Field(8000, ge=0, le=65_535)
-    region: str = Field("us-east-1", pattern=r"^[a-z0-9-]{1,64}$")
+    region: str = Field("us-east-1", pattern=REGION_PATTERN)
     auth: Literal["auto", "required"] = "auto"
     stream_retention: Annotated[Seconds, _at_least(1, "1s")] = _written("24h")
     cache_size: Annotated[Bytes, _at_least(16 * MB, "16MB"), Field(lt=2**63)] = _written("512MB")
@@ -46,3 +48,6 @@ class Settings(BaseModel):
     split_heat: int = Field(1000, ge=1)
     split_heat_period: Annotated[Seconds, _at_least(0.1, "100ms")] = _written("5m")
     max_handlers: int = Field(64, ge=1)
+    max_clock_skew: Annotated[Seconds, _at_least(1, "1s")] = _written("1m")
+    peer: list[str] = []
+    """Each is `REGION=URL`."""

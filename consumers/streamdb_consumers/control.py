@@ -12,6 +12,7 @@ from streamdb.engine.table import Table
 from streamdb.gateway.rest.routing import Model, check_admin, new_router
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, NotFound, Trimmed, WaitTimeout
+from streamdb.model.replication import LINK_PREFIX
 from streamdb.model.tables import ConsumerKind
 from streamdb.model.triggers import TRIGGER_PREFIX
 from streamdb_consumers.runtime import Runtime
@@ -64,7 +65,7 @@ def status_of(table: Table, consumer: Consumer) -> Status:
 
 
 async def find_consumer(catalog: Catalog, table_name: str, name: str) -> tuple[Table, Consumer]:
-    table, name = await catalog.table(table_name), unquote(name)
+    table, name = await catalog.any_table(table_name), unquote(name)
     if name not in table.consumers:
         raise NotFound(f"The table {table_name} has no consumer {name}")
     return table, table.consumers[name]
@@ -100,7 +101,7 @@ async def rewind(catalog: Catalog, table_name: str, name: str, to: str) -> Statu
 async def delete(catalog: Catalog, table_name: str, name: str) -> None:
     table, consumer = await find_consumer(catalog, table_name, name)
     if consumer.spec.is_derived:
-        how = "UpdateTable" if consumer.spec.kind == "index" else "UpdateTimeToLive"
+        how = "UpdateTimeToLive" if consumer.spec.kind == "ttl" else "UpdateTable"
         raise Invalid(f"{consumer.spec.name} belongs to the table's definition. Remove it with {how}.")
     await catalog.remove_consumer(table, consumer.spec.id)
 
@@ -116,12 +117,12 @@ async def wait(runtime: Runtime, table_name: str | None, timeout_seconds: float)
 
 
 async def _tables(catalog: Catalog, name: str | None) -> list[Table]:
-    return catalog.live_tables() if name is None else [await catalog.table(name)]
+    return catalog.live_tables() if name is None else [await catalog.any_table(name)]
 
 
 def _check_access(request: Request, name: str) -> None:
-    """Steering a trigger runs code."""
-    if unquote(name).startswith(TRIGGER_PREFIX):
+    """Steering a trigger runs code, and steering a link makes the server call out."""
+    if unquote(name).startswith((TRIGGER_PREFIX, LINK_PREFIX)):
         check_admin(request)
 
 
@@ -161,7 +162,7 @@ def control_routes(runtime: Runtime) -> APIRouter:
     async def wait_for_consumers(
         table: str | None = None, timeout_seconds: Annotated[float, Query(gt=0, le=limits.WAIT_SECONDS)] = 30
     ) -> Response:
-        """Return once each index, TTL worker and trigger, unless paused, has handled all earlier writes."""
+        """Return once each consumer in the server, unless paused, has handled all earlier writes."""
         await wait(runtime, table, timeout_seconds)
         return Response(status_code=204)
 

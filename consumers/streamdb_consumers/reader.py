@@ -53,13 +53,14 @@ class _Chunk(Struct, frozen=True):
 class Reader:
     """The caller keeps the cursors, so it decides what has been handled."""
 
-    def __init__(self, table: Table, may_repeat: bool = False) -> None:
+    def __init__(self, table: Table, may_repeat: bool = False, shows_hidden: bool = False) -> None:
         """`may_repeat` says that rows beyond a cursor may have been delivered before, and not checkpointed.
 
         If one of them is deleted now, no later chunk will correct it, so such removals are shown too.
         """
         self._table = table
         self.may_repeat = may_repeat
+        self._shows_hidden = shows_hidden
         self._last_partition = -1
         self._chunk: _Chunk | None = None
 
@@ -123,7 +124,11 @@ class Reader:
         for row in chunk.rows:
             json, size_bytes = records.item_json(row), records.item_size(row)
             key_json = encode_item(pick_attributes(json, self._table.keys.names))
-            changes.append(Change(records.item_version(row), 0, "user", 0, size_bytes, key_json, b"", json))
+            time_micros, origin = records.split_version(version := records.item_version(row))
+            change = Change(time_micros, 0, "user", 0, size_bytes, key_json, b"", json)
+            if origin:
+                change.cause, change.stamp = "replica", records.Stamp(version, origin, 0, is_hidden=False)
+            changes.append(change)
         after = Cursor(chunk.position, chunk.next_start)
         return Batch(self._table, number, changes, [chunk.position] * len(changes), True, {number: after})
 
@@ -131,16 +136,18 @@ class Reader:
         changes = partition.read_changes(cursor.position, through, max_count, limits.SLICE_BYTES)
         after = Cursor(cursor.position + len(changes), cursor.scan_from)
         positions = list(range(cursor.position + 1, after.position + 1))
-        if cursor.scan_from is not None:
-            shown = [
-                index
-                for index, change in enumerate(changes)
-                if self._table.stored_key_of(change) < cursor.scan_from
-                or (self.may_repeat and not change.new_json)
-            ]
+        if cursor.scan_from is not None or self._table.versions is not None:
+            shown = [index for index, change in enumerate(changes) if self._shows(change, cursor.scan_from)]
             changes, positions = [changes[i] for i in shown], [positions[i] for i in shown]
         number = partition.number
         return Batch(self._table, number, changes, positions, False, {number: after}, cursor.scan_from)
+
+    def _shows(self, change: Change, scan_from: bytes | None) -> bool:
+        if change.is_hidden and not self._shows_hidden:
+            return False
+        if scan_from is None or (self.may_repeat and not change.new_json):
+            return True
+        return self._table.stored_key_of(change) < scan_from
 
     def _finish(self, number: int, cursor: Cursor) -> Batch:
         children = [part for part in self._table.spec.partitions if part.parent == number]

@@ -126,14 +126,9 @@ async def batch_write_item(service: Service, request: BatchWriteItem) -> bytes:
     # Freed now, the decoded items' memory is still in the CPU's cache for the next request.
     for requests in wanted.values():
         requests.clear()
-    decisions = Decisions(writes)
-    if not decisions.refusals:
-        decisions.stage(service.clock.now_micros())
-    await decisions.durable()
-    for refusal in decisions.refusals.values():
-        raise refusal
+    outcomes = await Decisions(writes).all_or_nothing(service.clock.now_micros())
     consumed = Consumptions(request.return_consumed_capacity)
-    consumed.write_all(names, (table for table, _ in writes), decisions.outcomes)
+    consumed.write_all(names, (table for table, _ in writes), outcomes)
     reply = consumed.added_to(b'{"UnprocessedItems":{}}')
     if request.return_item_collection_metrics == "SIZE":
         written = [(name, table, write.key) for name, (table, write) in zip(names, writes, strict=True)]

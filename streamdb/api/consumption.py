@@ -9,10 +9,11 @@ from msgspec import json
 
 from streamdb import capacity
 from streamdb.api.requests import CapacityReport
+from streamdb.engine.decisions import Outcome
 from streamdb.engine.indexes import Index
 from streamdb.engine.local_indexes import LocalIndex
 from streamdb.engine.pages import Page
-from streamdb.engine.table import Outcome, Table
+from streamdb.engine.table import Table
 from streamdb.model.limits import GB
 from streamdb.model.values import Item
 from streamdb.storage.records import item_size

@@ -83,7 +83,7 @@ class ListGlobalTables(Shape):
 
 async def describe_continuous_backups(service: Service, request: NamedTable) -> bytes:
     try:
-        await service.table(request.table_name)
+        await service.catalog.any_table(service.name_of(request.table_name))
     except TableNotFound as missing:
         raise _not_found("Table", f"Table not found: {missing.table_name}") from None
     recovery = {"PointInTimeRecoveryStatus": "DISABLED"}

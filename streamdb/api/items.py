@@ -13,7 +13,8 @@ from streamdb.api.requests import (
 )
 from streamdb.api.service import Service
 from streamdb.api.writing import NO_TERMS, Terms
-from streamdb.engine.table import Outcome, Table
+from streamdb.engine.decisions import Outcome
+from streamdb.engine.table import Table
 from streamdb.engine.writes import image_of
 from streamdb.expressions import Projection, prepare
 from streamdb.expressions.prepare import Texts

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Iterable
+from typing import Any, Protocol
 
 from streamdb.engine.catalog import Catalog
 from streamdb.engine.table import Table
@@ -15,12 +16,22 @@ _parse_table_arn = re.compile(
 ).fullmatch
 
 
+class Regions(Protocol):
+    """What needs a word with other regions. Replication, which lies above this layer, provides it."""
+
+    async def add_replica(self, table: Table, region: str, echoed: dict[str, Any]) -> None: ...
+    async def update_replica(self, table: Table, region: str, echoed: dict[str, Any]) -> None: ...
+    async def remove_replica(self, table: Table, region: str) -> None: ...
+    async def leave(self, table: Table) -> None: ...
+
+
 class Service:
-    def __init__(self, catalog: Catalog, region: str, address: str) -> None:
+    def __init__(self, catalog: Catalog, region: str, address: str, regions: Regions) -> None:
         self.catalog = catalog
         self.clock = catalog.clock
         self.region = region
         self.address = address
+        self.regions = regions
 
     def table(self, reference: str) -> Awaitable[Table]:
         return self.catalog.table(self.name_of(reference))

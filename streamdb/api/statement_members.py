@@ -8,7 +8,8 @@ from streamdb import partiql
 from streamdb.api.requests import Attributes, Shape, check_table_reference
 from streamdb.api.selecting import Select
 from streamdb.api.writing import Terms
-from streamdb.engine.table import Outcome, Table
+from streamdb.engine.decisions import Outcome
+from streamdb.engine.table import Table
 from streamdb.engine.writes import Check, Image, Write, image_of
 from streamdb.model import limits
 from streamdb.model.errors import DuplicateItem, Invalid

@@ -38,19 +38,22 @@ class RecordWriter:
         identity = (_LAMBDA_IDENTITY if source else _STREAMS_IDENTITY) % EXPIRY_PRINCIPAL
         self._end, self._expiry_end = f"}}{source}}}".encode(), f"}},{identity}{source}}}".encode()
 
-    def json_of(self, position: int, change: Change) -> bytes:
+    def json_of(self, position: int, change: Change, unique: int = 0) -> bytes:
         parts: list[bytes] = []
-        self.write(parts, position, change)
+        self.write(parts, position, change, unique)
         return b"".join(parts)
 
-    def write(self, parts: list[bytes], position: int, change: Change) -> int:
-        """Append the pieces of a record's JSON, and return its SizeBytes."""
+    def write(self, parts: list[bytes], position: int, change: Change, unique: int = 0) -> int:
+        """Append the pieces of a record's JSON, and return its SizeBytes. `unique` is for a row's id."""
         old, new = change.old_json, change.new_json
         name = change.event_name
         size_bytes = normalise_item(decode_item(change.key_json))
         size_bytes += self._shows_old * change.old_size + self._shows_new * change.new_size
         seconds = change.time_micros // MICROS_PER_SECOND
-        parts += self._template % (change.time_micros, name, seconds, position, size_bytes), change.key_json
+        parts += (
+            self._template % (unique or change.time_micros, name, seconds, position, size_bytes),
+            change.key_json,
+        )
         if new and self._shows_new:
             parts += b',"NewImage":', new
         if old and self._shows_old:

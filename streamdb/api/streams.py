@@ -144,19 +144,26 @@ async def get_records(service: Service, request: GetRecords) -> bytes:
         raise Invalid("Invalid ShardIterator: its position is not in the shard")
 
     writer = RecordWriter(service.region, view.table.spec.id, view.shard.partition, view.stream.view_type)
-    through = min(view.end, position + (request.limit or limits.STREAM_PAGE_RECORDS))
+    through, records_left = view.end, request.limit or limits.STREAM_PAGE_RECORDS
     parts = [b'{"Records":[']
     bytes_left = limits.PAGE_BYTES
-    while position < through and bytes_left > 0:
+    while position < through and bytes_left > 0 and records_left:
         if position > iterator.after:
             await asyncio.sleep(0)
             view = _ShardView(service, iterator.stream_arn, iterator.shard_id, existed=True)
         view.check_kept(position)
-        for change in view.partition.read_changes(position, through, limits.SLICE_ROWS, limits.SLICE_BYTES):
-            if position > iterator.after:
-                parts.append(b",")
+        # A later slice may have been needed for hidden changes, of which there can be any number.
+        max_count = limits.SLICE_ROWS if position > iterator.after else records_left
+        for change in view.partition.read_changes(
+            position, through, min(max_count, limits.SLICE_ROWS), limits.SLICE_BYTES
+        ):
             position += 1
-            if (bytes_left := bytes_left - writer.write(parts, position, change)) <= 0:
+            if change.is_hidden:
+                continue
+            if len(parts) > 1:
+                parts.append(b",")
+            records_left -= 1
+            if (bytes_left := bytes_left - writer.write(parts, position, change)) <= 0 or not records_left:
                 break
     if position == view.shard.closed_at:
         parts.append(b"]}")

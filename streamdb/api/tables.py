@@ -2,12 +2,12 @@
 
 import uuid
 from bisect import bisect_right
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, json
 from msgspec.structs import replace
 
-from streamdb.api import indexes, key_schemas, replies
+from streamdb.api import indexes, key_schemas, replicas, replies
 from streamdb.api.key_schemas import AttributeDefinition, KeySchemaElement
 from streamdb.api.requests import ListingLimit, Shape, TableName, TableReference
 from streamdb.api.service import ACCOUNT_ID, Service
@@ -50,6 +50,8 @@ class UpdateTable(SettingsChange, kw_only=True):
     table_name: TableReference
     attribute_definitions: list[AttributeDefinition] | None = None
     global_secondary_index_updates: list[indexes.GlobalSecondaryIndexUpdate] | None = None
+    replica_updates: Annotated[list[replicas.ReplicationGroupUpdate], Meta(min_length=1)] | None = None
+    multi_region_consistency: Literal["EVENTUAL", "STRONG"] | None = None
     stream_specification: StreamSpecification | None = None
 
 
@@ -98,12 +100,26 @@ async def describe_table(service: Service, request: NamedTable) -> bytes:
 
 async def update_table(service: Service, request: UpdateTable) -> bytes:
     index_updates = request.global_secondary_index_updates or []
-    if not (request.stream_specification or index_updates or request.changes_settings()):
+    changes_table = request.stream_specification or index_updates or request.changes_settings()
+    if request.multi_region_consistency == "STRONG":
+        raise Invalid(
+            "streamdb's global tables are eventually consistent: MultiRegionConsistency cannot be STRONG"
+        )
+    if request.replica_updates is not None:
+        if changes_table:
+            raise invalid_parameter("Replica modification must be the only operation in the request")
+        table = await named_table(service, request.table_name)
+        await replicas.update(service, table, request.replica_updates)
+        return json.encode({"TableDescription": describe(service, table)})
+    if request.multi_region_consistency is not None:
+        raise invalid_parameter("MultiRegionConsistency can only be specified with ReplicaUpdates")
+    if not changes_table:
         raise Invalid(
             "At least one of ProvisionedThroughput, BillingMode, UpdateStreamEnabled, "
             "GlobalSecondaryIndexUpdates or SSESpecification or ReplicaUpdates is required"
         )
     table = await _table_at_rest(service, request.table_name)
+    replicas.check_none_is_seeding(table)
     spec, definitions = table.spec, request.attribute_definitions or []
     known = {each.attribute_name: each for each in key_schemas.definitions_of(spec)}
     for definition in definitions:
@@ -162,6 +178,8 @@ def _with_stream_switched(
     if view_type is None:
         if spec.enabled_stream is None:
             raise Invalid(f"Table already has no stream: TableName: {spec.name}")
+        if table.is_global:
+            raise Invalid("Disabling the stream of a table that has replicas is not allowed")
         return service.catalog.without_stream(table, spec)
     if spec.enabled_stream is not None:
         raise Invalid(f"Table already has an enabled stream: TableName: {spec.name}")
@@ -181,7 +199,7 @@ async def delete_table(service: Service, request: NamedTable) -> bytes:
             "Disable deletion protection first."
         )
     description = describe(service, table) | {"TableStatus": "DELETING"}
-    await service.catalog.delete(table)
+    await (service.regions.leave(table) if table.is_global else service.catalog.delete(table))
     return json.encode({"TableDescription": description})
 
 
@@ -195,7 +213,7 @@ async def list_tables(service: Service, request: ListTables) -> bytes:
 
 async def named_table(service: Service, name: str) -> Table:
     try:
-        return await service.table(name)
+        return await service.catalog.any_table(service.name_of(name))
     except TableNotFound as missing:
         raise missing.named() from None
 
@@ -216,6 +234,7 @@ def describe(service: Service, table: Table) -> dict[str, Any]:
         **describe_settings(
             spec.settings, service.clock.now_micros(), f"arn:aws:kms:{service.region}:{ACCOUNT_ID}"
         ),
+        **replicas.describe(table),
     }
     for name, index in table.all_indexes.items():
         kind = "GlobalSecondaryIndexes" if name in table.indexes else "LocalSecondaryIndexes"

@@ -77,6 +77,6 @@ async def list_tags_of_resource(service: Service, request: ListTagsOfResource) -
 
 async def table_at(service: Service, arn: str) -> Table:
     try:
-        return await service.catalog.table(service.name_in(arn))
+        return await service.catalog.any_table(service.name_in(arn))
     except TableNotFound:
         raise NotFound(f"Requested resource not found: ResourceArn: {arn} not found") from None

@@ -6,12 +6,25 @@ from typing import Annotated
 
 import typer
 
-from streamdb.cli import consumers, dead_letters, environment, server, sql, tables, tail, triggers
+from streamdb.cli import (
+    consumers,
+    dead_letters,
+    dev,
+    environment,
+    regions,
+    replicas,
+    server,
+    sql,
+    tables,
+    tail,
+    triggers,
+)
 from streamdb.model.errors import Fault, Refusal
 from streamdb_consumers import StreamdbError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(server.serve)
+app.command()(dev.dev)
 app.command()(environment.env)
 app.command()(sql.sql)
 app.command()(tail.tail)
@@ -21,6 +34,8 @@ app.add_typer(tables.app, name="table")
 app.add_typer(consumers.app, name="consumer")
 app.add_typer(triggers.app, name="trigger")
 app.add_typer(dead_letters.app, name="dead-letters")
+app.add_typer(regions.app, name="region")
+app.add_typer(replicas.app, name="replica")
 
 
 def _print_version(wanted: bool) -> None:

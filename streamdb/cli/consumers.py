@@ -70,7 +70,7 @@ def wait(
     timeout: Annotated[str, typer.Option(metavar="TIME")] = "30s",
     endpoint: EndpointOption = None,
 ) -> None:
-    """Return once indexes, TTL and triggers have handled everything that was written before."""
+    """Return once indexes, TTL, triggers and replicas have handled everything that was written before."""
     seconds = parsed("--timeout", timeout, parse_seconds)
     Remote.find(endpoint).call(
         "POST",

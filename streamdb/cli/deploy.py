@@ -72,6 +72,9 @@ def deploy(
     ] = None,
     report_failures: Annotated[bool | None, _delivery(None, "The handler returns batchItemFailures.")] = None,
     tumbling_window: Annotated[str | None, _delivery("TIME", "Carry state through windows.", "0s")] = None,
+    local_only: Annotated[
+        bool | None, _delivery(None, "Skip writes from other regions.", False, "--local-only/--all-regions")
+    ] = None,
     enabled: Annotated[
         bool | None, _delivery(None, "Or deploy it paused.", False, "--enabled/--paused")
     ] = None,
@@ -115,6 +118,7 @@ def deploy(
             request = {
                 "table": table,
                 "start": start,
+                "local_only": local_only,
                 "code": code,
                 "function": configuration,
                 "mapping": mapping,

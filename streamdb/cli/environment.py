@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streamdb.cli.options import settings_from, supplied_admin_key
+from streamdb.cli.options import settings_from, supplied_key
 from streamdb.cli.remote import EndpointOption
 from streamdb.cli.server import Data
 from streamdb.gateway.credentials import read_admin_key
@@ -23,7 +23,7 @@ def env(
     """Print the exports that point AWS tools at the server: eval "$(streamdb env)"."""
     settings = settings_from(data=data, region=region)
     try:
-        key = supplied_admin_key() or read_admin_key(settings.data)
+        key = supplied_key("ADMIN") or read_admin_key(settings.data)
     except FileNotFoundError:
         raise Fault(
             f"{settings.data} has no admin key. Start `streamdb serve` first, name its folder with --data, "

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import typer
 from pydantic import ValidationError
@@ -19,11 +19,11 @@ def setting(name: str, metavar: str, help_text: str) -> Any:
         envvar=f"STREAMDB_{name.upper()}",
         metavar=metavar,
         help=help_text,
-        show_default=str(Settings.model_fields[name].default),
+        show_default=str(default) if (default := Settings.model_fields[name].default) else False,
     )
 
 
-def settings_from(**options: str | None) -> Settings:
+def settings_from(**options: object) -> Settings:
     try:
         return Settings.model_validate({name: value for name, value in options.items() if value is not None})
     except ValidationError as error:
@@ -39,10 +39,10 @@ def parsed(flag: str, text: str, parse: Callable[[str], float]) -> float:
         raise Fault(f"{flag} {text!r} is not valid: {error}") from None
 
 
-def supplied_admin_key() -> AccessKey | None:
+def supplied_key(kind: Literal["ADMIN", "PEER"]) -> AccessKey | None:
     """It has no option, because other users can read a process's arguments."""
-    text = os.environ.get("STREAMDB_ADMIN_KEY")
-    return parse_key(text, "STREAMDB_ADMIN_KEY") if text else None
+    text = os.environ.get(name := f"STREAMDB_{kind}_KEY")
+    return parse_key(text, name) if text else None
 
 
 def _flag(name: str) -> str:

@@ -16,7 +16,10 @@ from streamdb.gateway.endpoint import Endpoint
 from streamdb.settings import Settings
 from streamdb_consumers.client.api import Api
 
+OTHER_REGIONS = "regions"
+"""Where in a data folder `streamdb dev` keeps those of its other regions. They share its admin key."""
 _PATIENCE_SECONDS = 600
+_decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 EndpointOption = Annotated[
     str | None,
@@ -44,12 +47,10 @@ class Remote:
         served = Endpoint.saved_in(folder)
         url = endpoint or (served or Endpoint.of(defaults.host, defaults.port, defaults.region)).url
         key = os.environ.get("STREAMDB_ADMIN_KEY")
-        is_local = (
-            served is not None and url.rstrip("/").replace("//localhost:", "//127.0.0.1:") == served.url
-        )
+        nearby = filter(None, map(Endpoint.saved_in, (folder, *(folder / OTHER_REGIONS).glob("*"))))
+        is_local = url.rstrip("/").replace("//localhost:", "//127.0.0.1:") in (each.url for each in nearby)
         if not key and is_local and (folder / ADMIN_KEY_FILE).exists():
-            found = read_admin_key(folder)
-            key = f"{found.id}:{found.secret}"
+            key = read_admin_key(folder).text
         return cls(url, key)
 
     def call(
@@ -58,11 +59,12 @@ class Remote:
         path: str,
         body: Any = None,
         patience_seconds: float = _PATIENCE_SECONDS,
+        has_items: bool = False,
         **query: Any,
     ) -> Any:
         with closing(Api(self.endpoint, self.key, patience_seconds)) as api:
             reply = api.call(method, path, body, parameters=query)
-        return msgspec.json.decode(reply) if reply else None
+        return (_decode_exactly if has_items else msgspec.json.decode)(reply) if reply else None
 
     def run(self, operation: str, request: dict[str, Any]) -> Any:
         """One of DynamoDB's operations."""

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import uvloop
 
-from streamdb.cli.options import setting, settings_from, supplied_admin_key
+from streamdb.cli.options import setting, settings_from, supplied_key
 from streamdb.gateway.endpoint import Endpoint
 from streamdb.model.errors import Fault
 from streamdb.settings import Settings
@@ -59,13 +59,20 @@ def serve(
     max_handlers: Annotated[
         str | None, setting("max_handlers", "PROCESSES", "For all functions. One may have half of them.")
     ] = None,
+    peer: Annotated[
+        list[str] | None, setting("peer", "REGION=URL", "Another region. Repeat it for more.")
+    ] = None,
+    max_clock_skew: Annotated[
+        str | None, setting("max_clock_skew", "TIME", "A peer's writes from further ahead are held back.")
+    ] = None,
 ) -> None:
     """Run the server."""
     settings = settings_from(**locals())
     from streamdb import app  # FastAPI takes longer to load than any other command takes to run.
 
+    keys = app.SuppliedKeys(supplied_key("ADMIN"), supplied_key("PEER"))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    uvloop.run(app.serve(settings, supplied_admin_key(), partial(_welcome, settings)))
+    uvloop.run(app.serve(settings, keys, partial(_welcome, settings)))
 
 
 def _welcome(settings: Settings, endpoint: Endpoint, authentication_required: bool) -> None:

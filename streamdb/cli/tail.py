@@ -26,6 +26,7 @@ def tail(
     filter: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="A Lambda filter pattern.")
     ] = None,
+    local_only: Annotated[bool, typer.Option("--local-only", help="Skip writes from other regions.")] = False,
     count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="Stop after this many.")] = None,
     json: Annotated[
         bool | None, typer.Option("--json/--no-json", help="By default, JSON Lines if piped.")
@@ -36,7 +37,10 @@ def tail(
     remote = Remote.find(endpoint)
     as_json = not sys.stdout.isatty() if json is None else json
     with Subscription(
-        Inbox(remote.endpoint, table, remote.key, {"start": start, "filter": filter}), bytes
+        Inbox(
+            remote.endpoint, table, remote.key, {"start": start, "filter": filter, "local_only": local_only}
+        ),
+        bytes,
     ) as feed:
         if sys.stderr.isatty():
             typer.secho(f"Following {table}. Ctrl-C stops.", dim=True, err=True)
@@ -47,9 +51,8 @@ def tail(
 def _lines(change: dict[str, Any]) -> Iterator[str]:
     time = datetime.fromtimestamp(float(bytes(change["time"]))).isoformat(" ", "milliseconds")
     key = " ".join(f"{printable(name)}={_shown(value)}" for name, value in change["key"].items())
-    note = (
-        " (snapshot)" if change["snapshot"] else "" if change["cause"] == "user" else f" ({change['cause']})"
-    )
+    causes = {"user": "", "expiry": " (expiry)", "replica": f" (from {change['origin']})"}
+    note = " (snapshot)" if change["snapshot"] else causes[change["cause"]]
     kind = typer.style(change["kind"], _COLOURS[change["kind"]], bold=True)
     yield f"{typer.style(time, dim=True)} {kind} {key}{note}"
     old, new = (

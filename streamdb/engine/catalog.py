@@ -13,7 +13,7 @@ from functools import partial
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from streamdb.engine import streams
+from streamdb.engine import sharing, streams
 from streamdb.engine.clock import Clock
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.group import Commit, Group, Register
@@ -21,6 +21,7 @@ from streamdb.engine.receipts import Receipts
 from streamdb.engine.table import IndexPolicy, Table
 from streamdb.model.changes import ViewType
 from streamdb.model.errors import InUse, Refusal, TableNotFound
+from streamdb.model.replication import Facts, Replication
 from streamdb.model.tables import Stream, TableSpec
 from streamdb.storage import keys
 from streamdb.storage.records import Checkpoint
@@ -39,6 +40,8 @@ class Catalog:
         self.by_id: dict[bytes, Table] = {}
         """With the deleted tables whose streams or triggers live on."""
         self._by_name: dict[str, Table] = {}
+        self._usable: dict[str, Table] = {}
+        """Without the replicas that are still being filled."""
         self._by_stream: dict[tuple[str, str], Table] = {}
         self._changing: dict[str, Commit] = {}
         self.receipts = Receipts(group, clock)
@@ -53,7 +56,7 @@ class Catalog:
         if self._changing:
             await self.settled((name,))
         try:
-            return self._by_name[name]
+            return self._usable[name]
         except KeyError:
             raise TableNotFound(name) from None
 
@@ -61,13 +64,20 @@ class Catalog:
         if self._changing:
             await self.settled(names)
         try:
-            return [self._by_name[name] for name in names]
+            return [self._usable[name] for name in names]
         except KeyError as missing:
             raise TableNotFound(missing.args[0]) from None
 
     def existing(self, name: str) -> Table | None:
         """For a caller that has waited until it is `settled`."""
-        return self._by_name.get(name)
+        return self._usable.get(name)
+
+    async def any_table(self, name: str) -> Table:
+        """Also one whose items cannot be read or written yet."""
+        await self.settled((name,))
+        if name not in self._by_name:
+            raise TableNotFound(name)
+        return self._by_name[name]
 
     async def settled(self, names: Collection[str]) -> None:
         """Return at a moment when none of these tables has a change staged."""
@@ -103,7 +113,12 @@ class Catalog:
         if spec.name in self._by_name:
             raise InUse(f"Table already exists: {spec.name}")
         self.group.admit()
-        table = Table(replace(spec, indexes=()), self.group, self.clock, self.index_policy)
+        table = Table(
+            replace(spec, indexes=(), time_to_live=None, replication=None),
+            self.group,
+            self.clock,
+            self.index_policy,
+        )
         await self.change(table, spec if view_type is None else self.with_stream(table, spec, view_type))
         return table
 
@@ -126,24 +141,39 @@ class Catalog:
                     each if each.ends else replace(each, stream_label=spec.streams[-1].label)
                     for each in table.spec.triggers
                 )
+                if spec.replication is not None:  # The other regions may have what was lost.
+                    departed = spec.replication.with_departure(new_id(), self.clock.now_micros())
+                    spec = replace(spec, replication=departed)
                 changes[name] = self.change(table, replace(spec, triggers=triggers))
         await asyncio.gather(*changes.values())  # One commit, so that an interrupted repair did none of it.
         return list(changes)
 
-    async def delete(self, table: Table) -> None:
+    async def delete(self, table: Table, last_facts: Replication | None = None) -> None:
         """The items go now, with all consumers but triggers. The log stays for those, and for the streams."""
         heads = [partition.head.staged for partition in table.open_partitions]
         if any(head.position for head in heads):
             self.group.clear(table.keys.everything, sum(head.items_bytes for head in heads))
             if table.local_indexes is not None:
                 table.local_indexes.drop()
+        if table.versions is not None:
+            table.versions.drop_all()
+            self._stage_farewell(last_facts or table.versions.replication)
         spec = self.without_stream(table, table.spec)
-        await self.change(
-            table, replace(spec, indexes=(), local_indexes=(), time_to_live=None, groups=(), deleted=True)
-        )
+        spec = replace(spec, indexes=(), local_indexes=(), time_to_live=None, groups=(), replication=None)
+        await self.change(table, replace(spec, deleted=True))
         if not (spec.streams or spec.triggers or table.is_watched):
             with suppress(Refusal):  # The table is deleted. Trimming will do the rest.
                 await self._forget(table)
+
+    def _stage_farewell(self, replication: Replication) -> None:
+        """Or a region that has been away would bring the table back."""
+        if replication.home in replication.replicas:
+            replication = replication.without_member(replication.home, self.clock.now_micros())
+        self.group.gathering().values[keys.farewell_key(replication.id)] = msgpack.encode(replication.facts)
+
+    def farewell_of(self, global_id: bytes) -> Facts:
+        stored, _ = self.group.staged(keys.farewell_key(global_id))
+        return {} if stored is None else msgpack.decode(stored, type=Facts)
 
     async def erase(self, table: Table) -> None:
         """Remove a table, or what is left of a deleted one, with its streams and triggers at once."""
@@ -169,7 +199,12 @@ class Catalog:
         await commit.durable()
 
     async def rebuild(self, table: Table, consumer: Consumer) -> None:
-        """Throw away what an index or a TTL setting has stored, and fill it again from a snapshot."""
+        """Begin a derived consumer again, from a snapshot. What it has stored here is thrown away."""
+        if consumer.spec.kind == "replica":
+            checkpoint = consumer.edit()
+            checkpoint.cursors, checkpoint.tombstones_from = table.latest(snapshot=True), b""
+            await self.group.gathering().durable()
+            return
         spec, old_id = table.spec, consumer.spec.id
         indexes = tuple(
             replace(index, id=new_id()) if index.id == old_id else index for index in spec.indexes
@@ -189,9 +224,11 @@ class Catalog:
     ) -> asyncio.Future[None]:
         """Replace a table's spec, or with None forget a deleted table.
 
-        A consumer that the spec adds begins at `start`, or else with a snapshot. A rebuilt one stays paused.
+        A consumer that the spec adds begins at `start`, or else with a snapshot. A rebuilt one stays paused
+        or delayed.
         """
         assert table.spec.name not in self._changing
+        spec = spec and sharing.with_facts_stated(spec, self.clock.now_micros())
         commit = self._changing[table.spec.name] = self.group.gathering()
         commit.values[keys.catalog_key(table.spec.id)] = None if spec is None else msgpack.encode(spec)
         if spec is not None:
@@ -213,8 +250,9 @@ class Catalog:
                 self.group.clear(keys.derived_range(consumer.spec), checkpoint.entries_bytes)
         for consumer_id, name in added.items():
             was_written = any(partition.head.staged.position for partition in table.open_partitions)
-            is_paused = name in table.consumers and table.consumers[name].checkpoint.staged.paused
-            checkpoint = start or Checkpoint(table.latest(snapshot=was_written), is_paused)
+            earlier = table.consumers[name].checkpoint.staged if name in table.consumers else Checkpoint()
+            cursors = table.latest(snapshot=was_written)
+            checkpoint = start or Checkpoint(cursors, earlier.paused, delay_seconds=earlier.delay_seconds)
             commit.values[keys.checkpoint_key(consumer_id)] = msgpack.encode(checkpoint)
 
     def _finish_change(self, table: Table, spec: TableSpec | None, durable: bool) -> None:
@@ -232,6 +270,8 @@ class Catalog:
         self.by_id[spec.id] = table
         if not spec.deleted:
             self._by_name[spec.name] = table
+            if spec.replication is None or not spec.replication.is_seeding:
+                self._usable[spec.name] = table
         for stream in spec.streams:
             self._by_stream[spec.name, stream.label] = table
 
@@ -239,6 +279,7 @@ class Catalog:
         spec = table.spec
         if self.by_id.pop(spec.id, None) is not None and not spec.deleted:
             del self._by_name[spec.name]
+            self._usable.pop(spec.name, None)
         for stream in spec.streams:
             del self._by_stream[spec.name, stream.label]
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from streamdb.engine.group import Commit, Group, Register
 from streamdb.engine.indexes import Entry, Index, stage_entry
-from streamdb.engine.writes import Image
+from streamdb.engine.writes import Image, Write
 from streamdb.model import limits
 from streamdb.model.errors import CollectionTooLarge, Invalid
 from streamdb.model.schema import KeySchema
@@ -34,18 +34,22 @@ class LocalIndexes:
         self.by_name = {each.name: LocalIndex(each, spec.schema, group) for each in spec.local_indexes}
         self._table_id, self._table_keys, self._group = spec.id, table_keys, group
 
-    def decide(self, key: Item, old: ItemRecord | None, image: Image | None) -> LocalChange:
+    def decide(self, write: Write, old: ItemRecord | None, image: Image | None) -> LocalChange:
         json, size_bytes = image or (b"", 0)
         entries = [
             (each, each.entry_for(old), each.entry_of(json, size_bytes)) for each in self.by_name.values()
         ]
         size_bytes += sum([new[2] for _, _, new in entries if new])
-        if size_bytes > limits.ITEM_BYTES:
-            raise Invalid(f"{TOO_LARGE}, together with its entries in local secondary indexes")
         growth_bytes = size_bytes - item_size(old) - sum([before[2] for _, before, _ in entries if before])
-        collection_key = self._table_keys.collection_size_key(key)
-        if growth_bytes > 0 and self._size_at(collection_key) + growth_bytes > limits.ITEM_COLLECTION_BYTES:
-            raise CollectionTooLarge("Collection size exceeded.")
+        collection_key = self._table_keys.collection_size_key(write.key)
+        if write.cause == "user":  # Another region's write has been acknowledged already.
+            if size_bytes > limits.ITEM_BYTES:
+                raise Invalid(f"{TOO_LARGE}, together with its entries in local secondary indexes")
+            if (
+                growth_bytes > 0
+                and self._size_at(collection_key) + growth_bytes > limits.ITEM_COLLECTION_BYTES
+            ):
+                raise CollectionTooLarge("Collection size exceeded.")
         return LocalChange(entries, collection_key, growth_bytes)
 
     def stage(self, commit: Commit, change: LocalChange, time_micros: int) -> None:

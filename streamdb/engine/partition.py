@@ -12,7 +12,7 @@ from streamdb.model.errors import Damaged
 from streamdb.model.tables import PartitionSpec
 from streamdb.model.values import encode_item
 from streamdb.storage import keys, records
-from streamdb.storage.records import Change, Head, ItemRecord
+from streamdb.storage.records import Change, Head, ItemRecord, Stamp
 
 
 class Partition:
@@ -47,6 +47,7 @@ class Partition:
         image: Image | None,
         now_micros: int,
         transaction_mark: bytes = b"",
+        stamp: Stamp | None = None,
     ) -> ItemRecord | None:
         """Stage an item together with its change. Every write of an item ends here."""
         head = self.head.edit(commit)
@@ -55,14 +56,21 @@ class Partition:
         new = None
         if image is not None:
             json, size_bytes = image
-            new = records.pack_item(size_bytes, time_micros, json)
+            new = records.pack_item(size_bytes, (stamp and stamp.version) or time_micros, json)
             head.item_count += 1
             head.items_bytes += size_bytes
         if old is not None:
             head.item_count -= 1
             head.items_bytes -= records.item_size(old)
         change = records.pack_change(
-            time_micros, head.log_bytes, write.cause, encode_item(write.key), old, new, transaction_mark
+            time_micros,
+            head.log_bytes,
+            write.cause,
+            encode_item(write.key),
+            old,
+            new,
+            transaction_mark,
+            stamp,
         )
         head.log_bytes += len(change)
         commit.size_bytes += len(change)

@@ -4,24 +4,24 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 
 from streamdb.engine.clock import Clock
 from streamdb.engine.consumers import Consumer, Cursors, unread
+from streamdb.engine.decisions import Decisions, Outcome
 from streamdb.engine.group import Commit, Group
 from streamdb.engine.indexes import GlobalIndex, Index
 from streamdb.engine.local_indexes import LocalIndexes
 from streamdb.engine.partition import Partition
+from streamdb.engine.versions import Versions
 from streamdb.engine.writes import Delete, Guard, Image, Put, Write
 from streamdb.model.changes import Cause
 from streamdb.model.errors import Invalid, Refusal, Throttled
-from streamdb.model.tables import MICROS_PER_SECOND, PartitionSpec, TableSpec
+from streamdb.model.tables import HASH_SPACE, MICROS_PER_SECOND, PartitionSpec, TableSpec
 from streamdb.model.values import Item, decode_item
 from streamdb.storage import keys
 from streamdb.storage.records import Change, Cursor, ItemRecord
-
-Outcome = tuple[ItemRecord | None, ItemRecord | None]
-"""An item before and after a write."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,9 @@ class Table:
         """With the closed ones whose logs are still needed."""
         self.consumers: dict[str, Consumer] = {}
         self.local_indexes = LocalIndexes(spec, self.keys, group) if spec.local_indexes else None
+        self.versions: Versions | None = None
+        self.write_refusal: Refusal | None = None
+        """While a replica hands its last writes over."""
         self._watchers: set[asyncio.Event] = set()
         self.install(spec)
 
@@ -66,6 +69,12 @@ class Table:
             **self.indexes,
             **(self.local_indexes.by_name if self.local_indexes else {}),
         }
+        self.is_global = bool(spec.replication and spec.replication.peers)
+        self.is_plain = not (self.is_global or self.local_indexes)
+        """Whether a write is only an item and its change."""
+        if spec.replication is not None:
+            self.versions = self.versions or Versions(spec.id, self.keys, self.group, spec.replication)
+            self.versions.replication = spec.replication
         self.notify()
 
     def _partition_for(self, spec: PartitionSpec) -> Partition:
@@ -129,6 +138,14 @@ class Table:
         count = sum(each.head.durable.position - at for each, at in behind)
         return count, max(0, now_micros - oldest_micros) / MICROS_PER_SECOND
 
+    def share_scanned(self, cursors: Cursors) -> float:
+        """Of the hashes, by a reader's snapshot."""
+        left = 0
+        for number, cursor in cursors.items():
+            if cursor.scan_from is not None:
+                left += self.partitions[number].spec.last_hash + 1 - keys.hash_of(cursor.scan_from)
+        return 1 - left / HASH_SPACE
+
     def has_handled(self, consumer: Consumer, positions: dict[int, int]) -> bool:
         """Whether a consumer is past its snapshot and these positions."""
         left = unread(consumer.checkpoint.durable.cursors, self.partitions)
@@ -168,6 +185,8 @@ class Table:
 
     def admit(self, partition: Partition, cause: Cause) -> Commit:
         """The commit to stage a change in, or a refusal."""
+        if self.write_refusal is not None and cause == "user":
+            raise copy(self.write_refusal)
         position = partition.head.staged.position
         # Only clients are held back for an index. One stuck consumer must not stop another.
         if position >= partition.lag_checked_until and cause == "user":
@@ -183,24 +202,21 @@ class Table:
         return partition.group.admit()
 
     async def write(self, write: Write) -> Outcome:
-        """`Decisions` for one write, without its lists."""
+        if not self.is_plain:
+            return (await Decisions([(self, write)]).all_or_nothing(self.clock.now_micros()))[0]
+        # The same without its lists, for the commonest request of all.
         partition = self.partition_of(write.stored_key)
         old, depends_on = partition.group.staged(write.stored_key)
         try:
             changed, image = write.decide(old)
-            local = (
-                self.local_indexes.decide(write.key, old, image) if changed and self.local_indexes else None
-            )
         except Refusal:
             if depends_on is not None:
                 await depends_on.durable()
             raise
         new = old
         if changed:
-            depends_on, now_micros = self.admit(partition, write.cause), self.clock.now_micros()
-            new = partition.stage(depends_on, write, old, image, now_micros)
-            if local is not None and self.local_indexes is not None:
-                self.local_indexes.stage(depends_on, local, now_micros)
+            depends_on = self.admit(partition, write.cause)
+            new = partition.stage(depends_on, write, old, image, self.clock.now_micros())
         if depends_on is not None:
             await depends_on.durable()
         return old, new

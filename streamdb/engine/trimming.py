@@ -75,6 +75,8 @@ class Trimmer:
             await self._enforce_budget(table, consumer)
         for partition in table.partitions.values():
             await self._delete_unneeded_changes(table, partition)
+        if table.versions is not None and not table.spec.deleted:
+            await table.versions.sweep(conflicts_before_micros=horizon_micros)
 
         await self._catalog.settled((table.spec.name,))
         if table.spec.id not in self._catalog.by_id:
@@ -122,7 +124,7 @@ class Trimmer:
             f"{held_bytes:,} bytes of log, more than --consumer-log-budget."
         )
         if consumer.spec.is_derived:
-            logger.error("%s It is being rebuilt.", problem)
+            logger.error("%s It begins again from a snapshot.", problem)
             await self._catalog.rebuild(table, consumer)
         else:
             checkpoint = consumer.edit()

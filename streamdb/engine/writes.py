@@ -52,6 +52,22 @@ class Delete(Write):
         return None
 
 
+class Replicated(Write):
+    """Another region's write. It applies only if its version wins."""
+
+    image: Image | None
+    version: int
+    author: int
+    written_micros: int
+    replaced_micros: int
+    is_repair: bool
+
+    cause = "replica"
+
+    def new_image(self, old: ItemRecord | None) -> Image | None:
+        return self.image
+
+
 class Check(Write):
     """Only its guard runs."""
 

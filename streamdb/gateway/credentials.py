@@ -19,6 +19,14 @@ class AccessKey:
     id: str
     secret: str = field(repr=False)
 
+    @property
+    def text(self) -> str:
+        return f"{self.id}:{self.secret}"
+
+
+def new_key(prefix: str) -> AccessKey:
+    return AccessKey(prefix + secrets.token_hex(8).upper(), secrets.token_hex(20))
+
 
 class HandlerKeys:
     """Each is good for item calls only, and only for as long as its process lives."""
@@ -27,7 +35,7 @@ class HandlerKeys:
         self.secrets: dict[bytes, bytes] = {}
 
     def issue(self) -> AccessKey:
-        key = AccessKey(HANDLER_KEY_PREFIX + secrets.token_hex(8).upper(), secrets.token_hex(20))
+        key = new_key(HANDLER_KEY_PREFIX)
         self.secrets[key.id.encode()] = key.secret.encode()
         return key
 
@@ -52,6 +60,5 @@ def read_admin_key(folder: Path) -> AccessKey:
 
 def ensure_admin_key(folder: Path) -> AccessKey:
     if not (folder / ADMIN_KEY_FILE).exists():
-        key_id = "SDB" + secrets.token_hex(9).upper()[:17]
-        write_private_file(folder / ADMIN_KEY_FILE, f"{key_id}:{secrets.token_hex(20)}\n")
+        write_private_file(folder / ADMIN_KEY_FILE, new_key("SDB").text + "\n")
     return read_admin_key(folder)

@@ -1,13 +1,14 @@
-"""Verifying AWS Signature Version 4."""
+"""Making and verifying AWS Signature Version 4."""
 
 import hmac
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from hashlib import sha256
 from urllib.parse import quote, unquote_to_bytes
 
+from streamdb.gateway.credentials import AccessKey
 from streamdb.gateway.messages import Request
 from streamdb.model.errors import IncompleteSignature, InvalidSignature
 
@@ -41,16 +42,29 @@ def verify(request: Request, parameters: bytes, secret_of: Callable[[bytes], byt
     if len(set(names)) != len(names):
         raise IncompleteSignature("SignedHeaders names a header twice")
 
-    digest = sha256(_canonical_request(request, names)).hexdigest().encode()
-    expected = hmac.digest(
-        _signing_key(secret, scope), b"\n".join((SCHEME, timestamp, scope, digest)), "sha256"
-    )
-    if not hmac.compare_digest(expected.hex().encode(), signature):
+    if not hmac.compare_digest(_signature(request, names, secret, scope), signature):
         raise InvalidSignature(
             "The request signature we calculated does not match the signature you provided. "
             "Check your AWS Secret Access Key and signing method."
         )
     return key_id
+
+
+def sign(request: Request, key: AccessKey, now: float) -> None:
+    """Add the headers. Those that it has are all signed."""
+    timestamp = request.headers[b"x-amz-date"] = f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}".encode()
+    names, scope = sorted(request.headers), timestamp[:8] + b"/any/streamdb/aws4_request"
+    signature = _signature(request, names, key.secret.encode(), scope)
+    parameters = key.id.encode(), scope, b";".join(names), signature
+    request.headers[b"authorization"] = (
+        SCHEME + b" Credential=%b/%b, SignedHeaders=%b, Signature=%b" % parameters
+    )
+
+
+def _signature(request: Request, names: list[bytes], secret: bytes, scope: bytes) -> bytes:
+    digest = sha256(_canonical_request(request, names)).hexdigest().encode()
+    text = b"\n".join((SCHEME, request.headers[b"x-amz-date"], scope, digest))
+    return hmac.digest(_signing_key(secret, scope), text, "sha256").hex().encode()
 
 
 def _check_time(timestamp: bytes, scope: bytes, now: float) -> None:

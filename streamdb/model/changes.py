@@ -9,7 +9,7 @@ ViewType = Literal["NEW_IMAGE", "OLD_IMAGE", "NEW_AND_OLD_IMAGES", "KEYS_ONLY"]
 SEQUENCE_NUMBER_FORMAT = "1%020d{partition:06d}"
 """27 digits, so that text order is numeric order and it fits a DynamoDB number."""
 SNAPSHOT_NUMBER_FORMAT = "0%020d{partition:06d}"
-"""For a row that a trigger is given. It holds the row's version, and is below any change's number."""
+"""For a row that a trigger is given: a hash of its key and time, below any change's number."""
 EXPIRY_PRINCIPAL = "dynamodb.amazonaws.com"
 
 _PARTITION_DIGITS = 6

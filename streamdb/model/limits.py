@@ -85,6 +85,8 @@ TRIGGERS = 100
 """On one table."""
 TRIGGER_BUFFER_BYTES = 64 * MB
 """Records that one trigger has read and not yet delivered."""
+REGIONS = 255
+"""That one table has ever been in."""
 PACKAGE_FILES = 100_000
 FUNCTION_LOG_BYTES = 1 * MB
 FUNCTION_START_SECONDS = 30

@@ -24,6 +24,9 @@ class Number:
     def __init__(self, text: str) -> None:
         self.text = text
 
+    def __float__(self) -> float:
+        return float(self.text)
+
 
 DECODER = json.Decoder(float_hook=Number)
 

@@ -5,13 +5,14 @@ from typing import Literal
 from msgspec import Struct
 
 from streamdb.model.changes import ViewType
+from streamdb.model.replication import LINK_PREFIX, Replication
 from streamdb.model.schema import IndexSchema, KeySchema
 from streamdb.model.triggers import TriggerSpec
 
 BillingMode = Literal["PROVISIONED", "PAY_PER_REQUEST"]
 TableClass = Literal["STANDARD", "STANDARD_INFREQUENT_ACCESS"]
 ProjectionType = Literal["ALL", "INCLUDE", "KEYS_ONLY"]
-ConsumerKind = Literal["index", "ttl", "group", "trigger"]
+ConsumerKind = Literal["index", "ttl", "group", "trigger", "replica"]
 
 HASH_SPACE = 1 << 64
 MICROS_PER_SECOND = 1_000_000
@@ -96,7 +97,7 @@ class ConsumerSpec(Struct, frozen=True):
     @property
     def is_derived(self) -> bool:
         """Whether all that it does can be done again from a snapshot, unseen from outside."""
-        return self.kind in ("index", "ttl")
+        return self.kind in ("index", "ttl", "replica")
 
 
 class TableSpec(Struct, frozen=True):
@@ -115,6 +116,8 @@ class TableSpec(Struct, frozen=True):
     tags: dict[str, str] = {}
     groups: tuple[ConsumerSpec, ...] = ()
     triggers: tuple[TriggerSpec, ...] = ()
+    replication: Replication | None = None
+    """It stays after the last peer has gone, for a region that comes back to learn that from."""
     deleted: bool = False
 
     @property
@@ -124,6 +127,12 @@ class TableSpec(Struct, frozen=True):
         if self.time_to_live is not None:
             consumers.append(ConsumerSpec(self.time_to_live.id, "ttl:expiry", "ttl"))
         consumers += (ConsumerSpec(each.id, each.consumer_name, "trigger") for each in self.triggers)
+        if (replication := self.replication) is not None:
+            links = (
+                ConsumerSpec(replication.link_id(peer), LINK_PREFIX + peer, "replica")
+                for peer in replication.peers
+            )
+            consumers += links
         return [*consumers, *self.groups]
 
     def trigger(self, trigger_id: bytes) -> TriggerSpec:

@@ -23,6 +23,8 @@ class TriggerSettings(Struct, frozen=True):
     reports_failures: bool = False
     tumbling_window_seconds: int = 0
     filters: tuple[str, ...] = ()
+    local_only: bool = False
+    """Not Lambda's: whether to skip what was written in other regions."""
 
 
 class TriggerSpec(Struct, frozen=True):

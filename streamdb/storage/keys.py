@@ -8,15 +8,20 @@
     h table partition                       the head of a partition's log
     i table hash partition-key [sort-key]   an item
     i index hash index-key table-key        an entry of an index
+    j global-table                          the last facts of a global table that is gone from here
     k consumer                              a consumer's checkpoint, or a local index's totals
     l table partition position              a change
     n table hash partition-key              the size of an item collection, with local indexes
     p package chunk                         part of a function's zip file
     q event                                 an asynchronous invocation that is still to be made
+    r                                       the other regions, and the key for them
     s                                       the time in the newest stream label
     t generation token                      a transaction's receipt; `t` alone, the newest generation
+    v table                                 a global table's closed, stable and floor times
     x ttl time table-key                    an item that is due to expire
     x trigger partition                     a trigger's open tumbling window
+    y table time table-key                  a write that lost a conflict
+    z table hash partition-key [sort-key]   a tombstone
 
 Byte order is the order that DynamoDB promises, so a partition, a scan segment and a query are all ranges.
 """
@@ -43,14 +48,19 @@ FUNCTIONS = b"f"
 GARBAGE = b"g"
 _HEAD = b"h"
 _ITEM = b"i"
+_FAREWELL = b"j"
 _CHECKPOINT = b"k"
 LOG = b"l"
 _COLLECTION_SIZE = b"n"
 _PACKAGE = b"p"
 QUEUED_EVENTS = b"q"
+REGIONS = b"r"
 STREAM_LABELS = b"s"
 RECEIPTS = b"t"
+_TIMES = b"v"
 _CONSUMER_STATE = b"x"
+_CONFLICT = b"y"
+_TOMBSTONE = b"z"
 
 _TABLE_ID_BYTES = 16
 _HASH_START = len(_ITEM) + _TABLE_ID_BYTES
@@ -106,6 +116,27 @@ def window_key(trigger_id: bytes, partition: int) -> bytes:
 
 def collection_sizes_range(table_id: bytes) -> Range:
     return prefix_range(_COLLECTION_SIZE + table_id)
+
+
+def farewell_key(global_id: bytes) -> bytes:
+    return _FAREWELL + global_id
+
+
+def times_key(table_id: bytes) -> bytes:
+    return _TIMES + table_id
+
+
+def tombstone_key(item_key: bytes) -> bytes:
+    return _TOMBSTONE + item_key[len(_ITEM) :]
+
+
+def tombstones_range(table_id: bytes) -> Range:
+    return prefix_range(_TOMBSTONE + table_id)
+
+
+def conflict_key(table_id: bytes, time_micros: int | None = None, item_key: bytes = b"") -> bytes:
+    time = b"" if time_micros is None else _POSITION.pack(time_micros)
+    return _CONFLICT + table_id + time + item_key[_HASH_START:]
 
 
 def receipt_prefix(generation: int) -> bytes:

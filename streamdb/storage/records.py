@@ -5,11 +5,16 @@ from collections.abc import Callable
 from typing import get_args
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from streamdb.model.changes import Cause
 
 ItemRecord = bytes
-"""An item's size and version, then its JSON. The version is the time of the change that wrote it."""
+"""An item's size and version, then its JSON."""
+
+# A version is the time of a write, with its region's number in the top byte. This region's number is 0.
+_ORIGIN_SHIFT = 56
+_TIME_MASK = (1 << _ORIGIN_SHIFT) - 1
 
 _ITEM_HEADER = struct.Struct(">IQ")
 ITEM_JSON_START = _ITEM_HEADER.size
@@ -32,6 +37,44 @@ def item_version(record: ItemRecord) -> int:
     return version
 
 
+def make_version(time_micros: int, origin: int) -> int:
+    return origin << _ORIGIN_SHIFT | time_micros
+
+
+def split_version(version: int) -> tuple[int, int]:
+    return version & _TIME_MASK, version >> _ORIGIN_SHIFT
+
+
+class Stamp(Struct, gc=False):
+    """What a global table's change has besides."""
+
+    version: int
+    """0 stands for the change's own time, in this region."""
+    author: int
+    """The region that made the write. An expiry's version is another write's."""
+    replaced_micros: int
+    is_hidden: bool
+    """It moved the version only, and is for replication's eyes alone."""
+
+
+class Tombstone(Struct, frozen=True, array_like=True, gc=False):
+    version: int
+    stored_micros: int
+    key_json: bytes
+
+
+class Conflict(Struct, frozen=True, array_like=True):
+    """An image that does not exist is empty."""
+
+    key_json: bytes
+    loser: str
+    lost_micros: int
+    lost_json: bytes
+    winner: str
+    won_micros: int
+    won_json: bytes
+
+
 class Change(Struct, gc=False):
     """One record of a partition's log. An image that does not exist is empty."""
 
@@ -45,6 +88,15 @@ class Change(Struct, gc=False):
     old_json: bytes
     new_json: bytes
     transaction_mark: bytes = b""
+    stamp: Stamp | None = None
+
+    @property
+    def is_hidden(self) -> bool:
+        return self.stamp is not None and self.stamp.is_hidden
+
+    @property
+    def author(self) -> int:
+        return 0 if self.stamp is None else self.stamp.author
 
     @property
     def transaction(self) -> tuple[bytes, int, int] | None:
@@ -57,9 +109,9 @@ class Change(Struct, gc=False):
 
 
 _CHANGE_HEADER = struct.Struct(">QQBII")
-_TRANSACTION_MARK = struct.Struct(">16sBB")
-"""It follows the header of a change whose cause has `_MARKED` added."""
-_MARKED = 0x80
+# Either may follow the header, in this order. A flag that is added to the cause says so.
+_TRANSACTION_MARK, _MARKED = struct.Struct(">16sBB"), 0x80
+_STAMP, _STAMPED = struct.Struct(">QBQ?"), 0x40
 pack_transaction_mark: Callable[[bytes, int, int], bytes] = _TRANSACTION_MARK.pack
 _CAUSES: tuple[Cause, ...] = get_args(Cause)
 _CAUSE_CODES = {cause: code for code, cause in enumerate(_CAUSES)}
@@ -73,19 +125,25 @@ def pack_change(
     old: ItemRecord | None,
     new: ItemRecord | None,
     transaction_mark: bytes,
+    stamp: Stamp | None,
 ) -> bytes:
     old, new = old or b"", new or b""
-    code = _CAUSE_CODES[cause] + _MARKED if transaction_mark else _CAUSE_CODES[cause]
+    code, more = _CAUSE_CODES[cause] + _MARKED if transaction_mark else _CAUSE_CODES[cause], transaction_mark
+    if stamp is not None:
+        code, more = code + _STAMPED, more + _STAMP.pack(*astuple(stamp))
     header = _CHANGE_HEADER.pack(time_micros, offset_bytes, code, len(key_json), len(old))
-    return b"".join((header, transaction_mark, key_json, old, new))
+    return b"".join((header, more, key_json, old, new))
 
 
 def unpack_change(record: bytes) -> Change:
     time_micros, offset_bytes, cause, key_length, old_length = _CHANGE_HEADER.unpack_from(record)
-    key_start, mark = _CHANGE_HEADER.size, b""
+    key_start, mark, stamp = _CHANGE_HEADER.size, b"", None
     if cause >= _MARKED:
         cause, mark = cause - _MARKED, record[key_start : key_start + _TRANSACTION_MARK.size]
         key_start += len(mark)
+    if cause >= _STAMPED:
+        cause, stamp = cause - _STAMPED, Stamp(*_STAMP.unpack_from(record, key_start))
+        key_start += _STAMP.size
     old_start = key_start + key_length
     new_start = old_start + old_length
     return Change(
@@ -98,6 +156,7 @@ def unpack_change(record: bytes) -> Change:
         record[old_start + ITEM_JSON_START : new_start],
         record[new_start + ITEM_JSON_START :],
         mark,
+        stamp,
     )
 
 
@@ -142,6 +201,10 @@ class Checkpoint(Struct):
     entry_count: int = 0
     """With `entries_bytes`: what the consumer has stored."""
     entries_bytes: int = 0
+    tombstones_from: bytes | None = b""
+    """A link sends a table's tombstones before anything else. None once it has."""
+    delay_seconds: float = 0
+    """By which a link lags on purpose."""
 
 
 class Garbage(Struct, frozen=True):

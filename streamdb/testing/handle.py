@@ -33,14 +33,14 @@ class Clock:
 class Streamdb:
     def __init__(self, endpoint: Endpoint, key: AccessKey) -> None:
         self.endpoint, self.region = endpoint.url, endpoint.region
-        self._key, self._remote = key, Remote(endpoint.url, f"{key.id}:{key.secret}")
+        self._key, self._remote = key, Remote(endpoint.url, key.text)
         self.clock = Clock(self._remote)
         # A service's own variable would win over the general one, and might name a real table's home.
         services = (f"AWS_ENDPOINT_URL_{name}" for name in ("DYNAMODB", "DYNAMODB_STREAMS", "LAMBDA"))
         self.environment = {
             **endpoint.aws_variables(key),
             **dict.fromkeys((*services, "STREAMDB_ENDPOINT"), endpoint.url),
-            "STREAMDB_ADMIN_KEY": f"{key.id}:{key.secret}",
+            "STREAMDB_ADMIN_KEY": key.text,
         }
 
     def client(self, service: str = "dynamodb") -> Any:

@@ -94,7 +94,7 @@ async def _serve(folder: Path) -> None:
         Settings.model_validate({"data": folder, "port": 0, "min_free_disk": "0"}),
         MovableClock(),
     )
-    await app.serve(settings, None, _greet, clock, lambda node: [_routes(node, clock)])
+    await app.serve(settings, app.SuppliedKeys(), _greet, clock, lambda node: [_routes(node, clock)])
 
 
 if __name__ == "__main__":

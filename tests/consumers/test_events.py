@@ -42,6 +42,7 @@ def test_an_event(server, dynamodb, streams, table):
         "new": {"pk": "a", "n": 2},
         "position": all_records(streams, stream_arn(dynamodb, table))[1]["dynamodb"]["SequenceNumber"],
         "cause": "user",
+        "origin": "us-east-1",
         "snapshot": False,
         "transaction": None,
     }

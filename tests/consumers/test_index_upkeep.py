@@ -182,7 +182,7 @@ async def test_an_index_that_is_a_day_behind_catches_up_or_is_rebuilt(tmp_path, 
         await node.put_many([coloured(n) for n in range(50)])
         await clock.advance(25 * HOUR)
         assert await node.records(arn) == []
-    assert ("being rebuilt" in caplog.text) is rebuilds
+    assert ("begins again from a snapshot" in caplog.text) is rebuilds
     async with running_node(tmp_path, clock) as node:
         await node.set_paused(CONSUMER, False)
         await assert_index_equals_table(node)

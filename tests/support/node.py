@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, closing
 import msgspec
 
 from streamdb.api import OPERATIONS
-from streamdb.app import run_engine
+from streamdb.app import Outside, run_engine
 from streamdb.engine import splits
 from streamdb.engine.clock import Clock
 from streamdb.engine.journal import LocalJournal
@@ -17,6 +17,7 @@ from streamdb.settings import Settings
 from streamdb.storage.folder import open_folder
 from streamdb_consumers import control
 from streamdb_consumers.functions.processes import Surroundings
+from streamdb_consumers.replication.network import Network
 from streamdb_consumers.triggers.deploying import Deployment, deploy
 from tests.support.functions import zipped
 from tests.support.tables import key, table_request
@@ -63,11 +64,15 @@ class ManualClock(Clock):
             finally:
                 del self._sleepers[alarm]
 
+    def pass_time(self, seconds):
+        """It wakes nobody."""
+        self.micros += round(seconds * 1_000_000)
+        self._steady_seconds += seconds
+
     async def advance(self, seconds):
         """Let time pass, and wait for one whole round of trimming and splitting."""
         await until(self._upkeep_sleeps)
-        self.micros += round(seconds * 1_000_000)
-        self._steady_seconds += seconds
+        self.pass_time(seconds)
         for alarm, due in self._sleepers.items():
             if due is None or due <= self._steady_seconds:
                 alarm.set()
@@ -118,7 +123,7 @@ class SteeredJournal:
 class Node:
     def __init__(self, parts, folder, journal, clock):
         self.service, self.runtime, self.catalog = parts.service, parts.runtime, parts.service.catalog
-        self.triggers = parts.triggers
+        self.triggers, self.replicas, self.inbox = parts.triggers, parts.replicas, parts.inbox
         self.folder, self.journal, self.clock = folder, journal, clock
 
     async def wait(self, timeout_seconds=60):
@@ -197,12 +202,14 @@ class Node:
 
 
 @asynccontextmanager
-async def running_node(path, clock=None, applies_first=None, **settings):
+async def running_node(path, clock=None, applies_first=None, network=None, **settings):
     """With `applies_first`, the journal is a steered one."""
     settings, clock = Settings(**settings), clock or ManualClock()
     with open_folder(path, settings.cache_size) as folder, closing(LocalJournal(folder, 0)) as local:
         journal = local if applies_first is None else SteeredJournal(local, applies_first)
-        async with run_engine(folder, journal, clock, settings, _NO_GATEWAY) as parts:
+        async with run_engine(
+            folder, journal, clock, settings, Outside(_NO_GATEWAY, network or Network(None, lambda *_: None))
+        ) as parts:
             try:
                 yield Node(parts, folder, journal, clock)
             finally:

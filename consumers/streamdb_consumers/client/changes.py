@@ -30,6 +30,8 @@ class Change(Struct):
     time: float
     """Seconds since the epoch."""
     cause: Cause
+    origin: str
+    """The region that it was written in."""
     snapshot: bool
     """An item that was there already. It comes as an INSERT, with the time of its last write."""
     transaction: Transaction | None

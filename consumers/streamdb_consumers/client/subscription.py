@@ -23,6 +23,7 @@ def subscribe(
     group: str | None = None,
     start: str | datetime = "latest",
     filter: Pattern | Sequence[Pattern] = (),
+    local_only: bool = False,
     key: str | None = None,
     prefetch: int = 1000,
     lease_seconds: float = 10,
@@ -32,12 +33,14 @@ def subscribe(
     group: members of one group share the changes, at least once, and its checkpoint is kept on the server.
     start: "latest", "oldest", "snapshot" or a time. A group uses it only when it is created.
     filter: Lambda filter patterns. A change must match one of them.
+    local_only: skip what was written in a global table's other regions.
     key: `ID:SECRET`, if the server needs one. By default STREAMDB_ADMIN_KEY.
     prefetch, lease_seconds: how many changes a member is sent ahead, and how long it may be silent.
     """
     patterns = [filter] if isinstance(filter, Mapping | str) else filter
     parameters: dict[str, Any] = {
         "format": "dynamodb",
+        "local_only": local_only,
         "start": start.astimezone().isoformat() if isinstance(start, datetime) else start,
         "filter": [
             each if isinstance(each, str) else msgspec.json.encode(each).decode() for each in patterns

@@ -42,6 +42,7 @@ def subscription_routes(service: Service) -> APIRouter:
         filter: Annotated[list[str], Query()] = [],  # noqa: B006
         format: Literal["plain", "dynamodb"] = "plain",
         images: bool = True,
+        local_only: Annotated[bool, Query(description="Skip writes from other regions.")] = False,
         group: Annotated[str | None, Query(pattern=r"^[A-Za-z0-9_.-]{1,255}$")] = None,
         prefetch: Annotated[int | None, Query(ge=1, le=100_000)] = None,
         lease_seconds: Annotated[float | None, Query(ge=0.1, le=3600)] = None,
@@ -49,7 +50,9 @@ def subscription_routes(service: Service) -> APIRouter:
         last_event_id: Annotated[str | None, Header()] = None,
     ) -> StreamingResponse:
         """A table's changes as server-sent events, in order for each partition key."""
-        writer = EventWriter(service, filter, typed=format == "dynamodb", images=images)
+        writer = EventWriter(
+            service, filter, typed=format == "dynamodb", images=images, local_only=local_only
+        )
         found = await catalog.table(table)
         if table_id not in (None, found.spec.id.hex()):
             raise NotFound(f"The table {table} was deleted, and another has its name")

@@ -18,23 +18,32 @@ from streamdb_consumers.reader import Batch
 
 _DATA = (
     b'{"kind":"%b","key":%b,"old":%b,"new":%b,"position":"%b","time":%d.%06d,'
-    b'"cause":"%b","snapshot":%b,"transaction":%b}'
+    b'"cause":"%b","origin":"%b","snapshot":%b,"transaction":%b}'
 )
 
 
 class EventWriter:
-    def __init__(self, service: Service, patterns: Sequence[str], typed: bool, images: bool) -> None:
+    def __init__(
+        self, service: Service, patterns: Sequence[str], typed: bool, images: bool, local_only: bool
+    ) -> None:
         self._service = service
         self._matches = compile_patterns(patterns) if patterns else None
         self._typed = typed
         self._images = images
+        self._local_only = local_only
 
     def data_of(self, batch: Batch) -> Iterator[tuple[int, bytes]]:
         """The index and the JSON of each change that passes the filter."""
         number_format = SEQUENCE_NUMBER_FORMAT.format(partition=batch.partition).encode()
         snapshot = b"true" if batch.is_snapshot else b"false"
+        versions = batch.table.versions
+        origins = [
+            each.encode() for each in (versions.replication.origins if versions else [self._service.region])
+        ]
         for index in self._passing(batch):
             change, number = batch.changes[index], number_format % batch.positions[index]
+            if (author := change.author) and self._local_only:
+                continue
             key = change.key_json
             old, new = (change.old_json, change.new_json) if self._images else (b"", b"")
             if not self._typed:
@@ -48,6 +57,7 @@ class EventWriter:
                 seconds,
                 micros,
                 change.cause.encode(),
+                origins[author],
                 snapshot,
                 _transaction_of(change),
             )

@@ -157,7 +157,9 @@ class Delivery:
         left = None if self._spec.ends is None else feed.end_at(self._spec.ends)
         if not (feed.has_unread and self._may_read(feed)):
             return False
-        has_read = feed.read(min(left or limits.SLICE_ROWS, limits.SLICE_ROWS), self._matches)
+        has_read = feed.read(
+            min(left or limits.SLICE_ROWS, limits.SLICE_ROWS), self._matches, self._spec.settings.local_only
+        )
         self._held_bytes[feed.number] = feed.size_bytes
         if self._spec.ends is not None:
             feed.end_at(self._spec.ends)

@@ -14,6 +14,7 @@ from streamdb.model.errors import InvalidParameter
 from streamdb.model.triggers import Start, TriggerSpec
 from streamdb_consumers.functions.registry import package_for
 from streamdb_consumers.functions.specs import FunctionSpec, Launch
+from streamdb_consumers.lambda_api.common import with_given
 from streamdb_consumers.lambda_api.function_shapes import Configuration
 from streamdb_consumers.lambda_api.mappings import MappingSettings
 from streamdb_consumers.triggers.registry import Trigger, Triggers
@@ -32,6 +33,7 @@ class Deployment(Shape, rename=None, kw_only=True):
     function: Configuration
     mapping: MappingSettings = field(default_factory=MappingSettings)
     start: Start | None = None
+    local_only: bool | None = None
 
 
 async def deploy(triggers: Triggers, name: str, request: Deployment) -> Trigger:
@@ -105,4 +107,5 @@ def _trigger_spec(triggers: Triggers, table: Table, name: str, request: Deployme
             f"The trigger {name} began at {spec.start}, and deploying does not move it. To do that: "
             f"streamdb consumer rewind {table.spec.name} {spec.consumer_name} --to {request.start}"
         )
+    spec = replace(spec, settings=with_given(spec.settings, local_only=request.local_only))
     return request.mapping.applied_to(spec, table.clock.now_micros())

@@ -4,6 +4,7 @@ from itertools import chain
 from operator import attrgetter
 
 from msgspec import json
+from xxhash import xxh3_64_intdigest
 
 from streamdb.api import Service
 from streamdb.api.stream_records import RecordWriter
@@ -128,7 +129,7 @@ class Feed:
         self._written_position = now = 0 if partition is None else partition.head.durable.position
         return 1 if before is None else 1 + (now - before) // limits.SLICE_ROWS
 
-    def read(self, max_count: int, matches: Matcher | None) -> bool:
+    def read(self, max_count: int, matches: Matcher | None, local_only: bool) -> bool:
         """Returns whether there was anything to read."""
         batch = self._reader.read({self.number: self._cursor}, max_count)
         if batch is None:
@@ -137,6 +138,8 @@ class Feed:
             self.successors = batch.successors
             return True
         records = self._rows_of(batch) if batch.is_snapshot else self._changes_of(batch)
+        if local_only:
+            records = [each for each, change in zip(records, batch.changes, strict=True) if not change.author]
         if self._cursor.position < max(finished := self._finished_earlier, default=0):
             records = [
                 each for each in records if each.position > finished[self._hash_of(each) % len(finished)]
@@ -160,9 +163,11 @@ class Feed:
         """A row's age, and its window, count from now."""
         json_of, key_of = self._row_writer.json_of, self._table.stored_key_of
         times = self._clock.now_micros(), self._clock.steady_seconds()
+        # Rows from other regions can have the same time.
+        hashes = [xxh3_64_intdigest(row.key_json, row.time_micros) for row in batch.changes]
         return [
-            Record(json_of(row.time_micros, row), row.key_json, *times, at, at, key_of(row))
-            for at, row in zip(batch.positions, batch.changes, strict=True)
+            Record(json_of(unique, row, unique), row.key_json, *times, at, at, key_of(row))
+            for at, row, unique in zip(batch.positions, batch.changes, hashes, strict=True)
         ]
 
     def is_dealt_for(self, settings: TriggerSettings) -> bool:

@@ -33,6 +33,7 @@ class TriggerStatus(Model):
     lag_seconds: float
     error: str | None
     dead_letters: int
+    local_only: bool
     settings: dict[str, Any]
 
 
@@ -150,6 +151,7 @@ def _statuses(triggers: Triggers, wanted: list[Trigger]) -> TriggerStatuses:
                 consumer=status.name,
                 error=problem or status.error,
                 dead_letters=triggers.dead_letters.count(trigger.spec.function),
+                local_only=trigger.spec.settings.local_only,
                 settings=describe_settings(trigger.spec.settings),
             )
         )

@@ -18,9 +18,10 @@ def sample_event(service: Service, trigger: Trigger, item: Item | None) -> bytes
     table, spec, now_micros = trigger.table, trigger.spec, service.clock.now_micros()
     partition = max(table.open_partitions, key=lambda each: each.head.durable.time_micros)
     head = partition.head.durable
-    if item is None and head.position > partition.head.staged.deleted_position:
-        change = partition.change_at(head.position)
-    else:
+    change = (
+        partition.change_at(head.position) if head.position > partition.head.staged.deleted_position else None
+    )
+    if item is not None or change is None or change.is_hidden:
         change = _insertion(table, item, now_micros)
     arn = service.stream_arn(table.spec.name, spec.stream_label)
     record = RecordWriter(service.region, table.spec.id, partition.number, spec.view_type, arn)

@@ -98,7 +98,7 @@ async def split_table(request: Request, table: str) -> TableDescription:
 
 
 async def _describe(service: Service, name: str) -> TableDescription:
-    table = await service.catalog.table(name)
+    table = await service.catalog.any_table(name)
     described, stream = tables.describe(service, table), table.spec.enabled_stream
     partition_key, *sort_key = (
         Key(name=attribute.name, type=_TYPE_NAMES[attribute.type])

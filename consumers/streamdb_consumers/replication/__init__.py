@@ -1,0 +1,1 @@
+"""Global tables: each region sends its own writes to every other, and the last writer wins."""
