@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import items, operations, pipeline, rest, scale, shapes, streams, triggers
+from benchmarks import items, operations, pipeline, regions, rest, scale, shapes, streams, triggers
 from benchmarks.servers import PEERS, require
 
 SUITES = {
@@ -9,6 +9,7 @@ SUITES = {
     "streams": streams,
     "pipeline": pipeline,
     "triggers": triggers,
+    "regions": regions,
     "shapes": shapes,
     "rest": rest,
     "scale": scale,

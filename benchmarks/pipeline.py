@@ -13,7 +13,7 @@ from benchmarks.workloads import TABLE
 from streamdb_consumers import ItemCache, subscribe
 from streamdb_consumers.client.api import Api
 
-_WRITES_PER_SECOND = 1000
+WRITES_PER_SECOND = 1000
 
 
 def run(_peers: list[str], seconds: int) -> None:
@@ -40,13 +40,13 @@ def write_steadily(url: str, count: int, per_second: int) -> list[float]:
 
 def _delivery(server: Server, seconds: int) -> list[list[str]]:
     workloads.create_table(server, stream=True)
-    count = seconds * _WRITES_PER_SECOND
+    count = seconds * WRITES_PER_SECOND
     with ProcessPoolExecutor(1) as writer:
         writer.submit(time.time).result()
         with subscribe(server.url, TABLE, group="bench") as changes:
-            writes = writer.submit(write_steadily, server.url, count, _WRITES_PER_SECOND)
+            writes = writer.submit(write_steadily, server.url, count, WRITES_PER_SECOND)
             delays = [time.time() - float(change.new["revision"]) for change in islice(changes, count)]
-    label = f"Write to subscriber at {_WRITES_PER_SECOND:,} writes/s, p50 / p99 ms"
+    label = f"Write to subscriber at {WRITES_PER_SECOND:,} writes/s, p50 / p99 ms"
     return [[label, report.percentiles(delays), f"the write itself: {report.percentiles(writes.result())}"]]
 
 

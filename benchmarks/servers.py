@@ -20,6 +20,7 @@ import psutil
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamdb"
 PEERS = ("dynoxide", "dynalite", "ministack")
+KEY = "bench:bench"
 
 # What an SDK sends, so that every server parses as much as it would for a real client.
 HEADERS = {
@@ -115,9 +116,7 @@ def _wait_until_serving(server: Server) -> None:
 def _command(name: str, port: str) -> tuple[list[str], dict[str, str]]:
     match name:
         case "streamdb":
-            return [sys.executable, "-m", "streamdb", "serve", "--port", port], {
-                "STREAMDB_ADMIN_KEY": "bench:bench"
-            }
+            return [sys.executable, "-m", "streamdb", "serve", "--port", port], {"STREAMDB_ADMIN_KEY": KEY}
         case "dynoxide":
             return [_installed(name), "--host", "127.0.0.1", "--port", port, "--log", "quiet"], {}
         case "dynalite":

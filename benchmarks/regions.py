@@ -1,0 +1,95 @@
+"""Replication between two regions. No peer has it, so it is set against the rate at which clients write."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from itertools import islice
+
+from benchmarks import report, workloads, wrk
+from benchmarks.items import CONNECTIONS
+from benchmarks.pipeline import WRITES_PER_SECOND, write_steadily
+from benchmarks.proxy import Proxy
+from benchmarks.servers import KEY, Server, running
+from benchmarks.workloads import TABLE
+from streamdb.cli.dev import introduce
+from streamdb.cli.remote import Remote
+from streamdb_consumers import subscribe
+
+_HERE, _THERE = "us-east-1", "eu-west-1"
+_LINK = f"/v1/tables/{TABLE}/replicas/{_THERE}"
+
+
+def run(_peers: list[str], seconds: int) -> None:
+    rows = []
+    with _regions() as (here, there):
+        rows += _lag(here, there, seconds)
+    with _regions() as (here, there):
+        rows += _rates(here, there, seconds)
+    report.table("Global tables", ["", "measured", "against"], rows)
+
+
+@contextmanager
+def _regions() -> Iterator[tuple[Server, Server]]:
+    with running("streamdb") as here, running("streamdb", "--region", _THERE) as there:
+        introduce({_HERE: Remote(here.url, KEY), _THERE: Remote(there.url, KEY)})
+        workloads.create_table(here, stream=True)
+        yield here, there
+
+
+def _add_replica(here: Server) -> None:
+    remote = Remote(here.url, KEY)
+    remote.call("PUT", _LINK)
+    while here.call("DescribeTable", {"TableName": TABLE})["Table"]["TableStatus"] != "ACTIVE":
+        time.sleep(0.01)
+
+
+def _wait(server: Server) -> None:
+    Remote(server.url, KEY).call("POST", "/v1/wait", timeout_seconds=600)
+
+
+def _lag(here: Server, there: Server, seconds: int) -> list[list[str]]:
+    _add_replica(here)
+    count = seconds * WRITES_PER_SECOND
+    with ProcessPoolExecutor(1) as writer:
+        writer.submit(time.time).result()
+        with subscribe(there.url, TABLE, group="bench") as changes:
+            writes = writer.submit(write_steadily, here.url, count, WRITES_PER_SECOND)
+            delays = [time.time() - float(change.new["revision"]) for change in islice(changes, count)]
+    label = f"Write to a subscriber in another region at {WRITES_PER_SECOND:,} writes/s, p50 / p99 ms"
+    return [[label, report.percentiles(delays), f"the write itself: {report.percentiles(writes.result())}"]]
+
+
+def _rates(here: Server, there: Server, seconds: int) -> list[list[str]]:
+    remote, puts = Remote(here.url, KEY), workloads.item_loads()["PutItem"]
+    workloads.fill(here, customers=4000)
+    alone = wrk.run(here, puts, CONNECTIONS, seconds)
+
+    def row(label: str, count: int, started: float) -> list[str]:
+        rate = count / (time.perf_counter() - started)
+        return [label, f"{rate:,.0f}", f"{report.ratio(rate, alone.per_second)} PutItem without replicas"]
+
+    started = time.perf_counter()
+    _add_replica(here)
+    rows = [row("Copying a table to a new replica, items/s", 4000 * workloads.ORDERS_EACH, started)]
+    _wait(there)
+
+    def replay(label: str) -> None:
+        remote.call("PATCH", _LINK, {"paused": True})
+        written = wrk.run(here, puts, CONNECTIONS, 2 * seconds)
+        started = time.perf_counter()
+        remote.call("PATCH", _LINK, {"paused": False})
+        _wait(here)
+        rows.append(row(label, written.requests, started))
+
+    started = time.perf_counter()
+    written = wrk.run(here, puts, CONNECTIONS, seconds)
+    _wait(here)
+    rows.append(row("PutItem, written and replicated, requests/s", written.requests, started))
+    replay("A backlog, changes/s")
+    with closing(Proxy(there.port)) as proxy:
+        proxy.delay_seconds = 0.05
+        remote.call("PUT", f"/v1/regions/{_THERE}", {"url": proxy.url})
+        replay("A backlog over a 100 ms round trip, changes/s")
+        remote.call("PUT", f"/v1/regions/{_THERE}", {"url": there.url})
+    return rows
