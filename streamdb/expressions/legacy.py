@@ -10,7 +10,16 @@ from streamdb.expressions.tree import Call, Path, Placeholder
 from streamdb.expressions.updates import WRONG_TYPE, Update
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, invalid_parameter
-from streamdb.model.values import ORDER, SET_TYPES, TYPES, Item, Value, normalise_item, type_of
+from streamdb.model.values import (
+    ORDER,
+    SET_TYPES,
+    TYPES,
+    Item,
+    Value,
+    check_attribute_name,
+    normalise_item,
+    type_of,
+)
 
 _SCALARS = TYPES - {"L", "M", *SET_TYPES}
 _COMPARISONS: dict[str, tuple[str, int | None, Iterable[str]]] = {
@@ -40,8 +49,7 @@ class Lowering:
         self._leaves = 0
 
     def path(self, attribute: str) -> Path:
-        if not attribute:
-            raise invalid_parameter("Empty attribute name")
+        check_attribute_name(attribute)
         self._count_leaf()
         return Path((attribute,))
 

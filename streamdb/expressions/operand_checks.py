@@ -25,7 +25,7 @@ def checks_for(*roots: Node) -> Iterator[Check]:
     for node in walk(*roots):
         if not isinstance(node, Call) or node.name not in _ALLOWED_TYPES:
             continue
-        for operand in node.operands:
+        for operand in node.operands[1:] if node.name == "attribute_type" else node.operands:
             if isinstance(operand, Placeholder):
                 yield partial(_check_type, node.name, _ALLOWED_TYPES[node.name], operand.name)
             elif (

@@ -3,7 +3,7 @@
     condition = NOT condition | condition (AND | OR) condition | "(" condition ")" | predicate
               | operand comparator operand | operand BETWEEN operand AND operand | operand IN "(" operands ")"
     update    = { SET path "=" sum, ... | REMOVE path, ... | (ADD | DELETE) path :value, ... }
-    sum       = operand [("+" | "-") operand]
+    sum       = operand [("+" | "-") operand] | "(" sum ")"
     operand   = path | :value | function "(" operands ")" | "(" operand ")"
     path      = name { "." name | "[" index "]" }
 
@@ -30,11 +30,13 @@ from streamdb.model.values import utf8_length
 
 T = TypeVar("T")
 
-_TOKEN = re.compile(r"[#:][A-Za-z0-9_]+|[A-Za-z][A-Za-z0-9_]*|[0-9]+|<>|<=|>=|[^ \t\r\n]")
+_TOKEN = re.compile(r"[#:][A-Za-z0-9_]+|[A-Za-z][A-Za-z0-9_]*|0|[1-9][0-9]*|<>|<=|>=|[^ \t\r\n]")
 _END = "<EOF>"
 _ACTIONS = ("SET", "REMOVE", "ADD", "DELETE")
 _KEYWORDS = frozenset({"AND", "OR", "NOT", "BETWEEN", "IN", "SET", "ADD", "DELETE"})
 _BINDING = {"OR": 1, "AND": 2, "NOT": 3}
+_RELATIONS = frozenset({*COMPARATORS, "BETWEEN", "IN"})
+_ARITHMETIC = ("+", "-")
 _MAX_LIST_INDEX = 2**31 - 1
 
 _OPERAND_COUNTS = {
@@ -119,9 +121,9 @@ class Parser:
 
     def _comparison(self, left: Node) -> Node:
         operator = self._peek()
-        if operator not in COMPARATORS and operator not in ("BETWEEN", "IN"):
+        if operator not in _RELATIONS:
             return left
-        if isinstance(left, Call) and left.name not in _OPERAND_COUNTS:
+        if isinstance(left, Call) and (left.name in _RELATIONS or left.name in _BINDING):
             self._syntax_error()
         self._at += 1
         others = self._operand_list() if operator == "IN" else [self._operand()]
@@ -154,8 +156,10 @@ class Parser:
 
     def _sum(self) -> Node:
         left = self._parenthesised(self._nested_sum) or self._operand()
-        if (operator := self._peek()) not in ("+", "-"):
+        if (operator := self._peek()) not in _ARITHMETIC:
             return left
+        if isinstance(left, Call) and left.name in _ARITHMETIC:
+            self._syntax_error()
         self._at += 1
         return self._with_operands(operator, [left, self._operand()])
 

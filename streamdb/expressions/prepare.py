@@ -12,8 +12,8 @@ from streamdb.expressions.projections import Projection
 from streamdb.expressions.tree import Call, ExpressionError, Node, Path, Placeholder, walk
 from streamdb.expressions.updates import Update
 from streamdb.model import limits
-from streamdb.model.errors import Invalid
-from streamdb.model.values import Item, normalise_item, utf8_length
+from streamdb.model.errors import INVALID_PARAMETER, Invalid
+from streamdb.model.values import Item, check_attribute_name, normalise_item, utf8_length
 
 Texts = tuple[tuple[str, str | None], ...]
 """Each expression parameter that an operation takes, with its text if the request has one."""
@@ -176,10 +176,13 @@ def _check_parameters(texts: Texts, names: dict[str, str] | None, has_values: bo
     names_bytes = 0
     for placeholder, name in (names or {}).items():
         _check_placeholder("ExpressionAttributeNames", "#", placeholder)
-        if not name:
+        try:
+            check_attribute_name(name)
+        except Invalid as error:
+            problem = str(error).removeprefix(INVALID_PARAMETER)
             raise Invalid(
-                f"ExpressionAttributeNames contains invalid value: Empty attribute name for key {placeholder}"
-            )
+                f"ExpressionAttributeNames contains invalid value: {problem} for key {placeholder}"
+            ) from None
         names_bytes += len(placeholder) + utf8_length(name)
     _check_substitution_size("ExpressionAttributeNames", names_bytes)
     return names_bytes + sum(len(text) for _, text in texts if text)

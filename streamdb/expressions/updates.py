@@ -17,10 +17,14 @@ _Source = Callable[[Item, Item], Value]
 WRONG_TYPE = "An operand in the update expression has an incorrect data type"
 
 
+class _BadTarget(Invalid):
+    pass
+
+
 class Update:
     def __init__(self, actions: list[Call]) -> None:
-        self._targets = [(_target(action), action) for action in actions]
-        self._tree = PathTree.of((path, _compile_action(action)) for path, action in self._targets)
+        self._actions = [(_target(action), _compile_action(action)) for action in actions]
+        self._tree = PathTree.of(self._actions)
         self.attributes: tuple[str, ...] = tuple(self._tree.children)
         """The top-level attributes that it may change."""
         self.creates = not actions or any(action.name in ("SET", "ADD") for action in actions)
@@ -28,11 +32,16 @@ class Update:
 
     def __call__(self, item: Item, values: Item) -> Item:
         """A new item. It shares the untouched values with the old one."""
-        return _update_map(self._tree, item, item, values)
+        try:
+            return _update_map(self._tree, item, item, values)
+        except _BadTarget:
+            for _, action in self._actions:  # A bad operand is reported first.
+                action(None, item, values)
+            raise
 
     @cached_property
     def replaced_parts(self) -> Projection:
-        return Projection(path for path, _ in self._targets)
+        return Projection(path for path, _ in self._actions)
 
     def written_parts(self, item: Item, values: Item) -> Item:
         """What it writes into an item. Its paths would not find that once list elements have moved."""
@@ -62,7 +71,7 @@ def _update(tree: PathTree[_Action], current: Value | None, item: Item, values: 
     if tree.leaf is not None:
         return tree.leaf(current, item, values)
     if current is None or tree.container not in current:
-        raise Invalid("The document path provided in the update expression is invalid for update")
+        raise _BadTarget("The document path provided in the update expression is invalid for update")
     if tree.container == "M":
         return {"M": _update_map(tree, current["M"], item, values)}
     return {"L": _update_list(tree, current["L"], item, values)}

@@ -7,6 +7,7 @@ from msgspec import Raw
 from streamdb.model import limits
 
 _SERVICE = "com.amazon.coral.service"
+INVALID_PARAMETER = "One or more parameter values were invalid: "
 
 
 class Refusal(Exception):
@@ -46,7 +47,7 @@ class EmptyKey(Invalid):
 
 
 def invalid_parameter(detail: str, kind: type[Invalid] = Invalid) -> Invalid:
-    return kind(f"One or more parameter values were invalid: {detail}")
+    return kind(INVALID_PARAMETER + detail)
 
 
 class Malformed(Refusal):

@@ -30,6 +30,11 @@ ORDER: dict[str, Callable[[str], Any]] = {"S": str, "N": Decimal, "B": binascii.
 
 _CONTAINERS = {"M": dict, "L": list, **dict.fromkeys(SET_TYPES, list)}
 
+_BOOLEAN_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
+}
+
 _ITEMS_WORTH_A_DECODER = 20
 
 TOO_LARGE = "Item size has exceeded the maximum allowed size"
@@ -100,13 +105,21 @@ def normalise_item(item: Item) -> int:
         raise Malformed("An AttributeValue holds a JSON value of the wrong type") from None
 
 
-def _normalise_map(attributes: Item, level: int) -> int:
-    if "" in attributes:
+def check_attribute_name(name: str) -> None:
+    if not name:
         raise invalid_parameter("Empty attribute name")
+    if utf8_length(name) > limits.ATTRIBUTE_NAME_BYTES:
+        raise invalid_parameter(
+            f"Attribute name is too large, must be less than {limits.ATTRIBUTE_NAME_BYTES + 1} bytes"
+        )
+
+
+def _normalise_map(attributes: Item, level: int) -> int:
     names = "".join(attributes)
     size = len(names) if names.isascii() else len(names.encode())
-    if size > limits.ATTRIBUTE_NAME_BYTES and max(map(utf8_length, attributes)) > limits.ATTRIBUTE_NAME_BYTES:
-        raise invalid_parameter("Attribute name is too large, must be less than 65536 bytes")
+    if size > limits.ATTRIBUTE_NAME_BYTES or "" in attributes:
+        for name in attributes:
+            check_attribute_name(name)
     return size + _normalise_values(attributes.values(), level)
 
 
@@ -142,11 +155,20 @@ def _normalise_values(values: Any, level: int) -> int:
                 size += 3 + len(content) + _normalise_values(content, level + 1)
             else:
                 size += _normalise_set(value, tag, content)
-        elif tag == "NULL" and content is False:
-            raise invalid_parameter("Null attribute value types must have the value of true")
+        elif tag in ("BOOL", "NULL"):
+            value[tag] = _spelled_boolean(tag, content)
+            size += 1
         else:
             raise Malformed(f"The {_only_type(value)} of an AttributeValue is of the wrong JSON type")
     return size
+
+
+def _spelled_boolean(tag: str, content: Any) -> bool:
+    """DynamoDB reads a few strings as booleans, and clients that write their own JSON rely on it."""
+    truth = content if content is False else _BOOLEAN_WORDS[content.lower()]
+    if tag == "NULL" and not truth:
+        raise invalid_parameter("Null attribute value types must have the value of true")
+    return truth
 
 
 def _only_type(value: Value) -> str:

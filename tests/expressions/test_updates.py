@@ -50,6 +50,7 @@ def test_update(text, changes):
     [
         ("SET z = absent", "does not exist in the item"),
         ("SET z = absent + :1", "does not exist in the item"),
+        ("SET absent.k = :1, z = gone", "does not exist in the item"),
         ("SET z = s + :1", "incorrect data type"),
         ("SET z = list_append(s, :list)", "incorrect data type"),
         ("ADD s :1", "incorrect data type"),

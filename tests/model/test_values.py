@@ -32,6 +32,15 @@ def test_size(value, size):
     assert normalise_item({"a": value}) == 1 + size
 
 
+@pytest.mark.parametrize(
+    ("tag", "word", "truth"), [("BOOL", "true", True), ("BOOL", "No", False), ("NULL", "1", True)]
+)
+def test_a_boolean_may_be_spelled(tag, word, truth):
+    item = {"a": {tag: word}}
+    assert normalise_item(item) == 2
+    assert item["a"][tag] is truth
+
+
 def test_equal_items_encode_to_equal_bytes():
     one = {"a": {"NS": ["10", "9.0"]}, "b": {"M": {"x": {"B": "QR=="}, "y": {"SS": ["b", "a"]}}}}
     other = {"b": {"M": {"y": {"SS": ["a", "b"]}, "x": {"B": "QQ=="}}}, "a": {"NS": ["9", "1e1"]}}
@@ -50,6 +59,7 @@ def test_equal_items_encode_to_equal_bytes():
         (None, "is empty"),
         ({"S": "a", "N": "1"}, "more than one datatypes"),
         ({"NULL": False}, "must have the value of true"),
+        ({"NULL": "false"}, "must have the value of true"),
         ({"SS": []}, "may not be empty"),
         ({"BS": []}, "should not be empty"),
         ({"NS": ["1", "1.0"]}, "contains duplicates"),
@@ -78,7 +88,7 @@ _MISTYPED = [
     {"B": 1},
     {"BOOL": 1},
 ]
-_MISTYPED += [{"NULL": "true"}, {"L": {}}, {"M": []}, {"SS": "ab"}, {"SS": [1]}, {"NS": [1]}, {"BS": [None]}]
+_MISTYPED += [{"NULL": "sure"}, {"L": {}}, {"M": []}, {"SS": "ab"}, {"SS": [1]}, {"NS": [1]}, {"BS": [None]}]
 _MISTYPED += [[1], {"L": [[0]]}, {"B": "Q"}, {"B": "QQ"}, {"B": "Q Q=="}, {"B": "é"}, {"B": "QQ==QQ=="}]
 
 
