@@ -1,7 +1,7 @@
 """BatchGetItem and BatchWriteItem."""
 
 from collections.abc import Sized
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, json, to_builtins
@@ -23,10 +23,12 @@ from streamdb.engine.decisions import Decisions
 from streamdb.engine.table import Table, get_all
 from streamdb.engine.writes import Write, image_of
 from streamdb.model import limits
-from streamdb.model.errors import Invalid
+from streamdb.model.errors import Invalid, Refusal
 from streamdb.model.schema import KEY_MISMATCH, KeyMismatch
-from streamdb.model.values import normalise_item
+from streamdb.model.values import encode_item, normalise_item
 from streamdb.storage.records import item_size
+
+_ONE_ACTION = "A WriteRequest must have exactly one of PutRequest and DeleteRequest"
 
 
 class KeysAndAttributes(Projecting, kw_only=True):
@@ -49,6 +51,14 @@ class DeleteRequest(Shape):
 class WriteRequest(Shape):
     put_request: PutRequest | None = None
     delete_request: DeleteRequest | None = None
+
+    def check(self) -> None:
+        if (self.put_request is None) == (self.delete_request is None):
+            raise Invalid(_ONE_ACTION)
+        if self.put_request is not None:
+            image_of(self.put_request.item)
+        if self.delete_request is not None:
+            normalise_item(self.delete_request.key)
 
 
 class BatchWriteItem(Shape, kw_only=True):
@@ -73,12 +83,16 @@ async def batch_get_item(service: Service, request: BatchGetItem) -> bytes:
     for part in wanted.values():
         for key in part.keys:
             normalise_item(key)
-    tables = await service.tables(wanted)
-    located = [
-        (table, table.keys.encode(key))
-        for table, part in zip(tables, wanted.values(), strict=True)
-        for key in part.keys
-    ]
+    try:
+        located = [
+            (table, table.keys.encode(key))
+            for table, part in zip(await service.tables(wanted), wanted.values(), strict=True)
+            for key in part.keys
+        ]
+    except Refusal:
+        for part in wanted.values():  # What is wrong whatever the table is reported first.
+            check_distinct(list(map(encode_item, part.keys)))
+        raise
     check_distinct([stored_key for _, stored_key in located])
     records = iter(await get_all(located))
 
@@ -114,12 +128,16 @@ async def batch_write_item(service: Service, request: BatchWriteItem) -> bytes:
             )
             raise violated(violation(f"'{{{name}=[{len(requests)} requests]}}'", "requestItems", constraint))
     _check_count("BatchWriteItem", list(wanted.values()), limits.BATCH_WRITE_REQUESTS)
-    tables = await service.tables(wanted)
-    writes = [
-        (table, _write_of(table, each))
-        for table, requests in zip(tables, wanted.values(), strict=True)
-        for each in requests
-    ]
+    try:
+        writes = [
+            (table, _write_of(table, each))
+            for table, requests in zip(await service.tables(wanted), wanted.values(), strict=True)
+            for each in requests
+        ]
+    except Refusal:
+        for each in chain(*wanted.values()):  # What is wrong whatever the table is reported first.
+            each.check()
+        raise
     check_distinct([write.stored_key for _, write in writes])
     names = [name for name, requests in wanted.items() for _ in requests]
 
@@ -147,7 +165,7 @@ def _write_of(table: Table, request: WriteRequest) -> Write:
     if delete is not None and put is None:
         normalise_item(delete.key)
         return table.delete_of(delete.key)
-    raise Invalid("A WriteRequest must have exactly one of PutRequest and DeleteRequest")
+    raise Invalid(_ONE_ACTION)
 
 
 def _check_count(operation: str, parts: list[Sized], limit: int) -> None:

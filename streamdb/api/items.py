@@ -137,8 +137,8 @@ def _replacement_terms(request: _Writing) -> Terms:
     if request.return_values not in (None, "NONE", "ALL_OLD"):
         raise Invalid("ReturnValues can only be ALL_OLD or NONE")
     text, names = request.condition_expression, request.expression_attribute_names
-    values = request.expression_attribute_values
-    if text is None and names is None and values is None and request.expected is None:
+    values, operator = request.expression_attribute_values, request.conditional_operator
+    if text is None and names is None and values is None and request.expected is None and operator is None:
         return NO_TERMS
     return _terms(request, (("ConditionExpression", text),))
 

@@ -96,6 +96,12 @@ def lower(
             "KeyConditions": key_conditions,
         },
     )
+    if operator is not None and len(conditions or ()) < 2:
+        raise Invalid(
+            "ConditionalOperator can only be used when Filter or Expected has two or more elements"
+            if conditions
+            else "ConditionalOperator cannot be used without Filter or Expected"
+        )
     expressions, lowering = copy(prepare(texts, names, values)), Lowering()
     if attributes_to_get is not None:
         ((commonest, count),) = Counter(attributes_to_get).most_common(1)

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.tables import invalid, key, refused
 
 
@@ -65,3 +67,20 @@ def test_keys_past_16_mb_come_back_unprocessed(dynamodb, table):
     second = dynamodb.batch_get_item(RequestItems=first["UnprocessedKeys"])
     found = first["Responses"][table] + second["Responses"][table]
     assert [item["pk"] for item in found] == [each["pk"] for each in keys]
+
+
+@pytest.mark.parametrize(
+    ("operation", "part", "message"),
+    [
+        ("batch_get_item", {"Keys": [{"pk": {"N": "1"}}, {"pk": {"N": "1.0"}}]}, "contains duplicates"),
+        ("batch_write_item", [put({"n": {"N": "1"}}), put({"n": {"N": "x"}})], "numeric value: x"),
+        ("batch_write_item", [{"DeleteRequest": {"Key": {"pk": {"SS": []}}}}], "may not be empty"),
+        ("batch_write_item", [{}], "exactly one of PutRequest and DeleteRequest"),
+    ],
+)
+def test_a_bad_request_is_reported_before_a_missing_table_or_a_key_mismatch(
+    dynamodb, table, operation, part, message
+):
+    for name in ("missing", table):
+        with invalid(message):
+            getattr(dynamodb, operation)(RequestItems={name: part})

@@ -71,6 +71,14 @@ def test_expected_values_and_conditional_operator(dynamodb, stocked):
     dynamodb.put_item(TableName=stocked, Item=ITEM, Expected={})
 
 
+@pytest.mark.parametrize(
+    ("operation", "member"), [("put_item", "Item"), ("delete_item", "Key"), ("update_item", "Key")]
+)
+def test_an_operator_must_have_conditions_to_join(dynamodb, table, operation, member):
+    with invalid("ConditionalOperator cannot be used without Filter or Expected"):
+        getattr(dynamodb, operation)(TableName=table, ConditionalOperator="AND", **{member: key("a")})
+
+
 def test_many_conditions(dynamodb, stocked):
     absent = {f"a{n}": {"Exists": False} for n in range(limits.LEGACY_NAMES_AND_VALUES)}
     dynamodb.put_item(TableName=stocked, Item=ITEM, Expected=absent)
@@ -179,6 +187,10 @@ def test_query(dynamodb, ranged):
         ({"KeyConditions": {"pk": when("EQ", ONE)}}, "does not match schema type"),
         ({"QueryFilter": {"sk": when("EQ", ONE)}}, "QueryFilter can only contain non-primary key attributes"),
         ({"QueryFilter": {"n": {}}}, "Member must not be null"),
+        ({"ConditionalOperator": "OR"}, "cannot be used without Filter or Expected"),
+        ({"ConditionalOperator": "OR", "QueryFilter": {"n": when("NULL")}}, "has two or more elements"),
+        ({"AttributesToGet": ["n" * 65_536]}, "Attribute name is too large"),
+        ({"QueryFilter": {"n" * 65_536: when("NULL")}}, "Attribute name is too large"),
         ({"AttributesToGet": []}, "Member must have length greater than or equal to 1"),
         ({"AttributesToGet": ["n", "n"]}, "Duplicate value in attribute name: n"),
         ({"AttributesToGet": ["n"], "Select": "COUNT"}, "Cannot specify the AttributesToGet"),
