@@ -162,6 +162,11 @@ def _one_action_each(updates: list[GlobalSecondaryIndexUpdate]) -> dict[str, Ind
                 "One of GlobalSecondaryIndexUpdate.Update, GlobalSecondaryIndexUpdate.Create, "
                 "GlobalSecondaryIndexUpdate.Delete must not be null"
             )
+        if update.update and update.update == IndexThroughput(index_name=update.update.index_name):
+            raise invalid_parameter(
+                "One of ProvisionedThroughput, OnDemandThroughput and WarmThroughput must be specified "
+                f"to update index: {update.update.index_name}"
+            )
         for action in given:
             if action.index_name in actions:
                 raise invalid_parameter(

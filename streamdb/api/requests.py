@@ -161,16 +161,18 @@ def _broken_constraints(value: Any, meta: Meta, path: str) -> Iterator[str]:
 
 
 def _shown(value: Any, annotation: Any = None) -> str:
-    """As Java prints it. Only a list of flat shapes is ever quoted whole."""
+    """As Java prints it. Only a short list of scalars or flat shapes is ever quoted whole."""
     if isinstance(value, list) and get_origin(annotation) is list:
         name = get_args(annotation)[0].__name__
-        elements = (
-            ", ".join(f"{key[:1].lower()}{key[1:]}={_flat(member)}" for key, member in element.items())
-            for element in value[:_MAX_VIOLATIONS]
-            if isinstance(element, dict)
-        )
-        return f"'[{', '.join(f'{name}({members})' for members in elements)}]'"
+        return f"'[{', '.join(_shown_element(element, name) for element in value[:_MAX_VIOLATIONS])}]'"
     return f"'{_flat(value)}'"
+
+
+def _shown_element(element: Any, shape_name: str) -> str:
+    if not isinstance(element, dict):
+        return _flat(element)
+    members = (f"{key[:1].lower()}{key[1:]}={_flat(member)}" for key, member in element.items())
+    return f"{shape_name}({', '.join(members)})"
 
 
 def _flat(value: Any) -> str:

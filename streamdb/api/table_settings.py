@@ -7,7 +7,8 @@ from msgspec.structs import astuple, replace
 
 from streamdb.api.replies import present
 from streamdb.api.requests import Shape
-from streamdb.model.errors import invalid_parameter
+from streamdb.model import limits
+from streamdb.model.errors import Invalid, invalid_parameter
 from streamdb.model.tables import MICROS_PER_SECOND, BillingMode, TableClass, TableSettings, Units
 
 _MAX_LONG = 2**63 - 1
@@ -22,6 +23,12 @@ _DEFAULT_KMS_KEY = "alias/aws/dynamodb"
 class ProvisionedThroughput(Shape):
     read_capacity_units: _Units
     write_capacity_units: _Units
+
+    def units(self) -> Units:
+        for name, units in to_builtins(self).items():
+            if units > limits.PROVISIONED_UNITS:
+                raise Invalid(f"Given value {units} for {name} is out of bounds")
+        return Units(self.read_capacity_units, self.write_capacity_units)
 
 
 class OnDemandThroughput(Shape):
@@ -49,6 +56,19 @@ class WarmThroughput(Shape):
     read_units_per_second: _Units | None = None
     write_units_per_second: _Units | None = None
 
+    def raised_from(self, current: Units) -> Units:
+        if not (self.read_units_per_second or self.write_units_per_second):
+            raise invalid_parameter(
+                "WarmThroughput must have at least one of ReadUnitsPerSecond or WriteUnitsPerSecond"
+            )
+        for (name, units), least in zip(to_builtins(self).items(), astuple(current), strict=True):
+            if units is not None and units < least:
+                raise invalid_parameter(
+                    f"Requested {name} for WarmThroughput is lower than current WarmThroughput ({least}), "
+                    "decreasing WarmThroughput is not supported"
+                )
+        return _merged(current, self.read_units_per_second, self.write_units_per_second)
+
 
 class SSESpecification(Shape):
     enabled: bool | None = None
@@ -64,16 +84,15 @@ class ThroughputChange(Shape, kw_only=True):
     warm_throughput: WarmThroughput | None = None
 
     def with_throughput(self, settings: TableSettings, billing_mode: BillingMode) -> TableSettings:
+        settings = self._with_capacity(replace(settings, billing_mode=billing_mode))
+        warm = _warm_units(settings)
+        return replace(
+            settings, warm=self.warm_throughput.raised_from(warm) if self.warm_throughput else warm
+        )
+
+    def _with_capacity(self, settings: TableSettings) -> TableSettings:
         throughput, maximum = self.provisioned_throughput, self.on_demand_throughput
-        settings = replace(settings, billing_mode=billing_mode)
-        if (warm := self.warm_throughput) is not None:
-            if not (warm.read_units_per_second or warm.write_units_per_second):
-                raise invalid_parameter(
-                    "WarmThroughput must have at least one of ReadUnitsPerSecond or WriteUnitsPerSecond"
-                )
-            units = _merged(settings.warm, warm.read_units_per_second, warm.write_units_per_second)
-            settings = replace(settings, warm=units)
-        if billing_mode == "PAY_PER_REQUEST":
+        if settings.billing_mode == "PAY_PER_REQUEST":
             if throughput is not None:
                 raise invalid_parameter(
                     "Neither ReadCapacityUnits nor WriteCapacityUnits can be specified "
@@ -90,9 +109,7 @@ class ThroughputChange(Shape, kw_only=True):
                 f"{name} for OnDemandThroughput cannot be specified when table BillingMode is PROVISIONED."
             )
         if throughput is not None:
-            settings = replace(
-                settings, provisioned=Units(throughput.read_capacity_units, throughput.write_capacity_units)
-            )
+            settings = replace(settings, provisioned=throughput.units())
         if settings.provisioned is None:
             raise invalid_parameter(
                 "ReadCapacityUnits and WriteCapacityUnits must both be specified "
@@ -133,6 +150,12 @@ def _merged(units: Units | None, read: int | None, write: int | None) -> Units:
     return Units(read or units.read, write or units.write)
 
 
+def _warm_units(settings: TableSettings) -> Units:
+    """The most that a table or an index has ever been ready for."""
+    now, before = settings.provisioned or _ON_DEMAND_WARM, settings.warm or Units()
+    return Units(max(now.read or 0, before.read or 0), max(now.write or 0, before.write or 0))
+
+
 def with_history(before: TableSettings, after: TableSettings, now_micros: int) -> TableSettings:
     if before.provisioned is None or after.provisioned is None:
         return after
@@ -157,9 +180,7 @@ def _decreases_on_the_day(settings: TableSettings, time_micros: int) -> list[int
 
 def describe_throughput(settings: TableSettings, now_micros: int) -> dict[str, Any]:
     provisioned, decreases = settings.provisioned or Units(0, 0), settings.decreases_micros
-    warm = settings.provisioned or _ON_DEMAND_WARM
-    if settings.warm is not None:
-        warm = _merged(warm, settings.warm.read, settings.warm.write)
+    warm = _warm_units(settings)
     described: dict[str, Any] = {
         "ProvisionedThroughput": present(
             {

@@ -54,6 +54,15 @@ class UpdateTable(SettingsChange, kw_only=True):
     multi_region_consistency: Literal["EVENTUAL", "STRONG"] | None = None
     stream_specification: StreamSpecification | None = None
 
+    def provisioned_subject(self) -> str | None:
+        """The first thing that it gives a provisioned throughput."""
+        if self.provisioned_throughput:
+            return "table"
+        changes = (each.update for each in self.global_secondary_index_updates or ())
+        return next(
+            (f"index {each.index_name}" for each in changes if each and each.provisioned_throughput), None
+        )
+
 
 class NamedTable(Shape):
     table_name: TableReference
@@ -118,6 +127,8 @@ async def update_table(service: Service, request: UpdateTable) -> bytes:
             "At least one of ProvisionedThroughput, BillingMode, UpdateStreamEnabled, "
             "GlobalSecondaryIndexUpdates or SSESpecification or ReplicaUpdates is required"
         )
+    if request.billing_mode == "PROVISIONED" and request.provisioned_throughput is None:
+        raise invalid_parameter("ProvisionedThroughput must be specified when BillingMode is PROVISIONED")
     table = await _table_at_rest(service, request.table_name)
     replicas.check_none_is_seeding(table)
     spec, definitions = table.spec, request.attribute_definitions or []
@@ -136,9 +147,9 @@ async def update_table(service: Service, request: UpdateTable) -> bytes:
     )
     if request.stream_specification is not None:
         spec = _with_stream_switched(service, table, spec, request.stream_specification.view_type())
-    if request.provisioned_throughput and spec == table.spec:
+    if spec == table.spec and (subject := request.provisioned_subject()):
         raise Invalid(
-            "The provisioned throughput for the table will not change. "
+            f"The provisioned throughput for the {subject} will not change. "
             "The requested value equals the current value."
         )
     before = describe(service, table)

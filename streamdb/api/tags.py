@@ -1,5 +1,6 @@
 """TagResource, UntagResource and ListTagsOfResource."""
 
+import re
 from typing import Annotated
 
 from msgspec import Meta, json
@@ -13,6 +14,7 @@ from streamdb.model.errors import AccessDenied, Invalid, NotFound, TableNotFound
 
 ResourceArn = Annotated[str, Meta(min_length=1, max_length=1283)]
 _TagKey = Annotated[str, Meta(min_length=1, max_length=128)]
+_is_tag_text = re.compile(r"[\w\s.:/=+@-]*").fullmatch
 
 
 class Tag(Shape):
@@ -39,6 +41,10 @@ def with_added(tags: dict[str, str], added: list[Tag]) -> dict[str, str]:
     new = {tag.key: tag.value for tag in added}
     if len(new) != len(added):
         raise invalid_parameter("Duplicate Tag Keys provided as input")
+    for key, value in new.items():
+        for part, text in (("Key", key), ("Value", value)):
+            if not _is_tag_text(text):
+                raise Invalid(f"The Tag {part} provided is invalid, {part}: {text}")
     if reserved := [key for key in new if key.lower().startswith("aws:")]:
         raise invalid_parameter(f"Tag Key cannot be prefixed with aws:, Key: {reserved[0]}")
     if len(tags | new) > limits.TAGS:

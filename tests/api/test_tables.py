@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.tables import invalid, key, refused, table_request
+from tests.support.tables import index, invalid, key, refused, table_request
 
 
 def test_a_table_is_active_at_once_and_counts_its_items(dynamodb, table_name):
@@ -103,3 +103,63 @@ def _keys(*roles):
 def test_a_bad_definition_is_refused(dynamodb, table_name, change, problem):
     with invalid(problem):
         dynamodb.create_table(**table_request(table_name, sort_type="S") | change)
+
+
+def units(read, write=5):
+    return {"ProvisionedThroughput": {"ReadCapacityUnits": read, "WriteCapacityUnits": write}}
+
+
+def warm(read):
+    return {"WarmThroughput": {"ReadUnitsPerSecond": read}}
+
+
+def index_update(**members):
+    return {"GlobalSecondaryIndexUpdates": [{"Update": {"IndexName": "by-s", **members}}]}
+
+
+@pytest.fixture
+def provisioned(dynamodb, table_name):
+    request = table_request(table_name, indexes=[index("by-s", ["s"]) | units(5)])
+    dynamodb.create_table(**request | {"BillingMode": "PROVISIONED"} | units(5))
+    return table_name
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"BillingMode": "PROVISIONED"}, "ProvisionedThroughput must be specified"),
+        (units(10**12 + 1), "Given value 1000000000001 for ReadCapacityUnits is out of bounds"),
+        (warm(4), "decreasing WarmThroughput is not supported"),
+        (warm(9) | units(10), "decreasing WarmThroughput is not supported"),
+        (warm(11_999) | {"BillingMode": "PAY_PER_REQUEST"}, "decreasing WarmThroughput is not supported"),
+        (index_update(**warm(4)), "decreasing WarmThroughput is not supported"),
+        (index_update(**units(5)), "throughput for the index by-s will not change"),
+        (index_update(), "must be specified to update index: by-s"),
+    ],
+)
+def test_bad_changes_of_throughput(dynamodb, provisioned, change, message):
+    with invalid(message):
+        dynamodb.update_table(TableName=provisioned, **change)
+
+
+def test_warm_throughput_is_the_most_there_has_been(dynamodb, provisioned):
+    for change, expected in ((warm(7), 7), (units(9), 9), (units(1), 9), (warm(9), 9)):
+        described = dynamodb.update_table(TableName=provisioned, **change)["TableDescription"]
+        assert described["WarmThroughput"]["ReadUnitsPerSecond"] == expected
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (warm(11_999), "lower than current WarmThroughput (12000)"),
+        ({"Tags": [{"Key": "a!", "Value": ""}]}, "The Tag Key provided is invalid"),
+        ({"Tags": [{"Key": "é +-=._:/@", "Value": "a,b"}]}, "The Tag Value provided is invalid"),
+        (
+            {"GlobalSecondaryIndexes": [index("by-pk", ["pk"], (), "INCLUDE", list(map(str, range(21))))]},
+            "Value '[0, 1, 2, ",
+        ),
+    ],
+)
+def test_bad_options_of_a_new_table(dynamodb, table_name, more, message):
+    with invalid(message):
+        dynamodb.create_table(**table_request(table_name) | more)

@@ -87,7 +87,10 @@ def test_no_mutation_of_a_request_gets_a_500(server, dynamodb, streams, make_tab
         "Limit": 5,
         "Select": "COUNT",
     }
-    settings = {"WarmThroughput": {"ReadUnitsPerSecond": 1}, "OnDemandThroughput": {"MaxReadRequestUnits": 1}}
+    settings = {
+        "WarmThroughput": {"ReadUnitsPerSecond": 12_000},
+        "OnDemandThroughput": {"MaxReadRequestUnits": 1},
+    }
     requests = {
         "CreateTable": table_request(f"{table}-fuzzed", sort_type="S") | settings,
         "UpdateTable": {"TableName": table, "SSESpecification": {"Enabled": True}, "AttributeDefinitions": []}
