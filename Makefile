@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench differential
 
 run: .venv/installed
 	$(BIN)/streamdb serve $(ARGS)
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+differential: .venv/installed-dev
+	$(BIN)/python -m tests.differential $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
