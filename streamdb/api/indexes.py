@@ -102,6 +102,10 @@ class GlobalSecondaryIndexUpdate(Shape):
     delete: NamedIndex | None = None
 
 
+Actions = dict[str, IndexThroughput | NamedIndex]
+"""What an UpdateTable does to each index that it names."""
+
+
 def check_together(indexes: tuple[IndexSpec, ...], local_indexes: tuple[IndexSpec, ...]) -> None:
     if len(local_indexes) > limits.LOCAL_INDEXES:
         raise invalid_parameter(
@@ -124,12 +128,11 @@ def check_together(indexes: tuple[IndexSpec, ...], local_indexes: tuple[IndexSpe
 
 def updated(
     table: Table,
-    updates: list[GlobalSecondaryIndexUpdate],
+    actions: Actions,
     definitions: list[AttributeDefinition],
     table_settings: TableSettings,
     now_micros: int,
 ) -> tuple[IndexSpec, ...]:
-    actions = _one_action_each(updates)
     structural = {name for name, action in actions.items() if type(action) is not IndexThroughput}
     backfilling = {name for name, index in table.indexes.items() if index.consumer.in_snapshot}
     if len(structural) > 1 or (structural and backfilling and not structural <= backfilling):
@@ -153,8 +156,8 @@ def updated(
     return tuple(indexes)
 
 
-def _one_action_each(updates: list[GlobalSecondaryIndexUpdate]) -> dict[str, IndexThroughput | NamedIndex]:
-    actions: dict[str, IndexThroughput | NamedIndex] = {}
+def one_action_each(updates: list[GlobalSecondaryIndexUpdate]) -> Actions:
+    actions: Actions = {}
     for update in updates:
         given = [action for action in (update.create, update.update, update.delete) if action is not None]
         if not given:

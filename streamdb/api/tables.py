@@ -108,8 +108,8 @@ async def describe_table(service: Service, request: NamedTable) -> bytes:
 
 
 async def update_table(service: Service, request: UpdateTable) -> bytes:
-    index_updates = request.global_secondary_index_updates or []
-    changes_table = request.stream_specification or index_updates or request.changes_settings()
+    index_actions = indexes.one_action_each(request.global_secondary_index_updates or [])
+    changes_table = request.stream_specification or index_actions or request.changes_settings()
     if request.multi_region_consistency == "STRONG":
         raise Invalid(
             "streamdb's global tables are eventually consistent: MultiRegionConsistency cannot be STRONG"
@@ -143,7 +143,7 @@ async def update_table(service: Service, request: UpdateTable) -> bytes:
     spec = replace(
         spec,
         settings=settings,
-        indexes=indexes.updated(table, index_updates, definitions, settings, now_micros),
+        indexes=indexes.updated(table, index_actions, definitions, settings, now_micros),
     )
     if request.stream_specification is not None:
         spec = _with_stream_switched(service, table, spec, request.stream_specification.view_type())

@@ -142,6 +142,12 @@ def test_bad_changes_of_throughput(dynamodb, provisioned, change, message):
         dynamodb.update_table(TableName=provisioned, **change)
 
 
+def test_index_updates_are_checked_before_the_table_is_looked_up(dynamodb):
+    twice = [{"Delete": {"IndexName": "by-s"}}] * 2
+    with invalid("Only one global secondary index update per index"):
+        dynamodb.update_table(TableName="missing", GlobalSecondaryIndexUpdates=twice)
+
+
 def test_warm_throughput_is_the_most_there_has_been(dynamodb, provisioned):
     for change, expected in ((warm(7), 7), (units(9), 9), (units(1), 9), (warm(9), 9)):
         described = dynamodb.update_table(TableName=provisioned, **change)["TableDescription"]
