@@ -12,6 +12,7 @@ _ACCEPTED = {
     "a parameter is never ignored": r"exactly one of PutRequest|Cannot change the type of the key"
     r"|streamdb: .*(can only be specified when using|must not be empty|Empty attribute name)",
     "a mistyped member may lose to another error": r"^type .*(SerializationException|cannot be converted to)",
+    "an item named twice is found only once every key is known": r"^type .*(duplicates|multiple operations)",
     "a null or mistyped element is refused": r"streamdb: .*(wrong (JSON )?type|Expected `|must not be null)",
     "the first stage of a transaction to fail gives all the reasons": r"^reasons .*ValidationError",
     "a table changes at once": r"^result .*UpdateTable.*(ProvisionedThroughput|BillingMode)",
@@ -21,10 +22,12 @@ _ACCEPTED = {
     "operand types are checked first": r"streamdb: .*(Incorrect operand type|is not valid for \w+ Attr"
     r"|BETWEEN operator requires|Invalid attribute type name|must be distinct|not an indexable)",
     "a name starts with a letter": r'streamdb: .*token: \\"_',
-    "a limit that the peers do not enforce": r"streamdb: .*(too many op|too large|too long|exceed|nesting levels"
-    r"|length (less|greater) than|Only 1 online index)",
+    "a limit that the peers do not enforce": r"streamdb: .*(too many op|too large|too long|exceed"
+    r"|nesting levels|length (less|greater) than|Only 1 online index)",
     "a global index has only what it projects": r"streamdb: .*does not project",
-    "a local index fetches what a filter needs": r'^(result|capacity) .*"IndexName": "local".*Filter',
+    "a local index fetches what it does not project": r'^(result|capacity) .*"IndexName": "local"'
+    r".*(Filter|AttributesToGet)",
+    "an index is billed as its table is": r"streamdb: .*ProvisionedThroughput [\w ]+ specified for index",
     "a sum has two operands": r'streamdb: .*token: \\"[+-]',
     "a stream needs a view type, and must be on to be switched off": r"streamdb: .*(ViewType|no stream)",
     "tags are checked": r"streamdb: .*Tag",
