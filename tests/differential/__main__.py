@@ -17,6 +17,7 @@ from tests.differential.subjects import Subject
 FAMILIES = {items: 20, tables: 2, edges: 1}
 """With their weights."""
 _OPTIONS = {"dynoxide": (), "dynalite": ("--deleteTableMs", "0", "--updateTableMs", "0")}
+_PEER_FAILURES = (ConnectionError, TimeoutError, RuntimeError, KeyError)
 _REQUESTS_PER_FILL = 50
 _SHOWN_CHARACTERS = 400
 _LONG_RUN = re.compile(r"(([\w ])\2{9})\2{40,}")
@@ -47,14 +48,18 @@ def compare(ours, peers, options):
     for number in range(options.count):
         if not in_step or number % _REQUESTS_PER_FILL == 0:
             contents = _contents(Dice(f"{options.seed}/{number}"))
-            for subject in (ours, *peers):
-                subject.fill(contents)
+            ours.fill(contents)
+            for peer in peers:
+                try:
+                    peer.fill(contents)
+                except _PEER_FAILURES:
+                    peer.start().fill(contents)
         operation, request = _draw(dice, options.only)
         answers = {ours.name: ours.answer(operation, request)}
         for peer in peers:
             try:
                 answers[peer.name] = peer.answer(operation, request)
-            except (ConnectionError, TimeoutError):
+            except _PEER_FAILURES:
                 peer.start()
         in_step = len(answers) > len(peers) and all(
             answer.state == answers[ours.name].state for answer in answers.values()

@@ -15,6 +15,7 @@ _ACCEPTED = {
     "an item named twice is found only once every key is known": r"^type .*(duplicates|multiple operations)",
     "a null or mistyped element is refused": r"streamdb: .*(wrong (JSON )?type|Expected `|must not be null)",
     "the first stage of a transaction to fail gives all the reasons": r"^reasons .*ValidationError",
+    "each server has its own segments": r"streamdb: .*with correct Segment",
     "a table changes at once": r"^result .*UpdateTable.*(ProvisionedThroughput|BillingMode)",
     "an unchanged throughput may come with another change": r"^status OK .*will not change",
     # AWS's documented or recorded behaviour, which the peers lack.
@@ -39,6 +40,8 @@ _ACCEPTED = {
     # dynoxide's faults, where it is the only peer to ask.
     "dynoxide adds the key to a projection": r"^result .*TransactGetItems.*ProjectionExpression",
     "dynoxide takes fewer forms of operand": r"dynoxide: .*(Syntax error|redundant paren|keyword: size)",
+    "dynoxide checks a transaction's paths too late": r"Transact.*streamdb: .*(paths conflict|not defined)"
+    r'|^status .*Transact.*"UpdateExpression": "[^"]*\b[ps]k\b',
     "dynoxide finds that a zero can overflow": r"0e999.*dynoxide: .*overflow",
 }
 

@@ -20,7 +20,7 @@ class Subject(ExitStack):
         self.name, self._options = name, options
 
     def start(self):
-        """Or start again: some requests crash or hang a peer."""
+        """Or start again: some requests crash a peer, hang it or corrupt its tables."""
         self.close()
         server = self.enter_context(running(self.name, *self._options))
         self._connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=5)
@@ -75,7 +75,8 @@ class Subject(ExitStack):
 
     def _call(self, operation, request):
         answer = self._send(operation, request)
-        assert answer.status == 200, (self.name, operation, answer.body)
+        if answer.status != 200:
+            raise RuntimeError(f"{self.name} refused {operation}: {answer.body}")
         return answer.body
 
     def _send(self, operation, request):
