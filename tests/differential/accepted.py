@@ -15,6 +15,7 @@ _ACCEPTED = {
     "an item named twice is found only once every key is known": r"^type .*(duplicates|multiple operations)",
     "a null or mistyped element is refused": r"streamdb: .*(wrong (JSON )?type|Expected `|must not be null)",
     "the first stage of a transaction to fail gives all the reasons": r"^reasons .*ValidationError",
+    "a batch finds all its tables before it matches keys": r"^type ResourceNotFound.*does not match.*Batch",
     "each server has its own segments": r"streamdb: .*with correct Segment",
     "a table changes at once": r"^result .*UpdateTable.*(ProvisionedThroughput|BillingMode)",
     "an unchanged throughput may come with another change": r"^status OK .*will not change",
