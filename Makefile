@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench differential
+.PHONY: run test lint bench differential kafka
 
 run: .venv/installed
 	$(BIN)/streamdb serve $(ARGS)
@@ -20,6 +20,9 @@ bench: .venv/installed-dev
 
 differential: .venv/installed-dev
 	$(BIN)/python -m tests.differential $(ARGS)
+
+kafka:
+	@$(PYTHON) -m harness.kafka $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -9,9 +9,9 @@ from itertools import islice
 from benchmarks import report, workloads, wrk
 from benchmarks.items import CONNECTIONS
 from benchmarks.pipeline import WRITES_PER_SECOND, write_steadily
-from benchmarks.proxy import Proxy
 from benchmarks.servers import KEY, Server, running
 from benchmarks.workloads import TABLE
+from harness.proxy import Proxy
 from streamdb.cli.dev import introduce
 from streamdb.cli.remote import Remote
 from streamdb_consumers import subscribe

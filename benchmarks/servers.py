@@ -4,7 +4,6 @@ import http.client
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,8 @@ from typing import Any
 import boto3
 import psutil
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamdb"
+from harness import CACHE, free_ports
+
 PEERS = ("dynoxide", "dynalite", "ministack")
 KEY = "bench:bench"
 
@@ -82,8 +82,7 @@ class Server:
 def running(name: str, *options: str) -> Iterator[Server]:
     """streamdb's data goes under the cache folder, because a temporary folder may be in memory."""
     CACHE.mkdir(parents=True, exist_ok=True)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    (port,) = free_ports(1)
     with tempfile.TemporaryDirectory(prefix="bench-", dir=CACHE) as folder:
         command, environment = _command(name, str(port))
         started = time.perf_counter()

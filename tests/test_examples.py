@@ -4,7 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.server import clean_environment, free_ports
+from harness import free_ports
+from tests.support.server import clean_environment
 from tests.support.tools import require
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -53,6 +54,6 @@ def test_audit_trail(server):
 
 
 def test_two_regions():
-    us_port, eu_port = free_ports(2)
+    us_port, eu_port = map(str, free_ports(2))
     items = run_demo("two-regions", US_PORT=us_port, EU_PORT=eu_port)["items"]
     assert {item["id"]: item["state"] for item in items} == {"1": "cancelled", "3": "placed"}

@@ -5,7 +5,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from benchmarks.proxy import Proxy
+from harness.proxy import Proxy
 from tests.support.functions import wait_for
 from tests.support.regions import AP, EU, PEER_KEY, US, add_replica
 from tests.support.tables import (

@@ -6,10 +6,11 @@ from contextlib import closing
 import pytest
 import trustme
 
-from benchmarks.proxy import Proxy
+from harness import free_ports
+from harness.proxy import Proxy
 from streamdb.gateway.access import REPLICATION_PATH
 from tests.support.regions import AP, EU, PEER_KEY, US, add_replica, introduce
-from tests.support.server import free_ports, run_streamdb
+from tests.support.server import run_streamdb
 from tests.support.tables import invalid, refused, table_request
 
 

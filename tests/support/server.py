@@ -3,11 +3,9 @@
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
 from functools import cached_property
 
 import boto3
@@ -31,13 +29,6 @@ def run_streamdb(*arguments, env=None, **options):
     return subprocess.run(
         command, env=clean_environment(**(env or {})), capture_output=True, text=True, timeout=180, **options
     )
-
-
-def free_ports(count):
-    """For servers that must know each other's before they start."""
-    with ExitStack() as stack:
-        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [str(probe.getsockname()[1]) for probe in probes]
 
 
 def wait_until(condition, timeout_seconds=60):

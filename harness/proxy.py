@@ -5,6 +5,7 @@ import random
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 _CHUNK_BYTES = 2**20
@@ -17,9 +18,12 @@ class Proxy:
         """In each direction."""
         self.break_chance = 0.0
         """That a connection breaks in the middle of any one chunk."""
+        self.passes: Callable[[bytes, bool], bool] = lambda _chunk, _is_request: True
+        """Sees each chunk. If it says no, the connection breaks before it."""
         self._random = random.Random(1)
         listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{listener.getsockname()[1]}"
+        self.port: int = listener.getsockname()[1]
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.port}"
         self._loop, self._stopped = asyncio.new_event_loop(), asyncio.Event()
         self._thread = threading.Thread(target=self._run, args=(listener, tls), daemon=True)
         self._thread.start()
@@ -42,10 +46,14 @@ class Proxy:
             far_reader, far_writer = await asyncio.open_connection(
                 "127.0.0.1", self.target_port, limit=_CHUNK_BYTES
             )
-            await asyncio.gather(self._pass_on(reader, far_writer), self._pass_on(far_reader, writer))
+            await asyncio.gather(
+                self._pass_on(reader, far_writer, True), self._pass_on(far_reader, writer, False)
+            )
         writer.close()
 
-    async def _pass_on(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _pass_on(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, is_request: bool
+    ) -> None:
         chunks: asyncio.Queue[tuple[float, bytes]] = asyncio.Queue()
 
         async def receive() -> None:
@@ -59,7 +67,9 @@ class Proxy:
             while True:
                 due, chunk = await chunks.get()
                 await asyncio.sleep(due - self._loop.time())
-                if not chunk or self._random.random() < self.break_chance:
+                if not chunk or not self.passes(chunk, is_request):
+                    return
+                if self._random.random() < self.break_chance:
                     writer.write(chunk[: len(chunk) // 2])
                     return
                 writer.write(chunk)
