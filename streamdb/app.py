@@ -29,11 +29,14 @@ from streamdb.gateway.connection import Connection, Gateway
 from streamdb.gateway.credentials import AccessKey, HandlerKeys, ensure_admin_key
 from streamdb.gateway.endpoint import Endpoint
 from streamdb.gateway.rest import create_app
+from streamdb.model.connectors import CONNECTOR_PREFIX
 from streamdb.model.errors import Fault
 from streamdb.settings import Settings
 from streamdb.storage.folder import DataFolder, open_folder
+from streamdb_connectors.registry import Connectors
+from streamdb_connectors.routes import connector_routes
 from streamdb_consumers.control import control_routes
-from streamdb_consumers.dead_letters import DeadLetters
+from streamdb_consumers.dead_letters import DeadLetters, Letter
 from streamdb_consumers.expiry import Expiry
 from streamdb_consumers.functions.pools import Host
 from streamdb_consumers.functions.processes import Surroundings
@@ -41,6 +44,7 @@ from streamdb_consumers.functions.queue import EventQueue
 from streamdb_consumers.functions.registry import Functions
 from streamdb_consumers.indexes import IndexWriter
 from streamdb_consumers.lambda_api import lambda_routes
+from streamdb_consumers.letter_routes import dead_letter_routes
 from streamdb_consumers.replication.inbox import Inbox
 from streamdb_consumers.replication.links import Link
 from streamdb_consumers.replication.network import Network
@@ -49,7 +53,7 @@ from streamdb_consumers.replication.replicas import Replicas
 from streamdb_consumers.replication.routes import replication_routes
 from streamdb_consumers.runtime import Runtime
 from streamdb_consumers.subscriptions import subscription_routes
-from streamdb_consumers.triggers.letter_routes import dead_letter_routes
+from streamdb_consumers.triggers import letters
 from streamdb_consumers.triggers.registry import Triggers
 from streamdb_consumers.triggers.routes import trigger_routes
 
@@ -113,8 +117,14 @@ class Node:
     queue: EventQueue
     replicas: Replicas
     inbox: Inbox
+    connectors: Connectors
     failed: asyncio.Future[Any]
     """Done once a fault has stopped the node."""
+
+    async def redrive(self, letter: Letter) -> str | None:
+        if letter.summary.source.startswith(CONNECTOR_PREFIX):
+            return await self.connectors.redrive(letter)
+        return await letters.redrive(self.triggers.functions, self.triggers.dead_letters, letter)
 
 
 @asynccontextmanager
@@ -136,6 +146,7 @@ async def run_engine(
     host, dead_letters = Host(outside.surroundings, settings.max_handlers), DeadLetters(group)
     functions = Functions(service, host, folder.path.absolute() / "functions")
     triggers, queue = Triggers(service, functions, dead_letters), EventQueue(catalog, functions, dead_letters)
+    connectors = Connectors(service, dead_letters)
     runtime = Runtime(
         catalog,
         {
@@ -143,6 +154,8 @@ async def run_engine(
             "ttl": Expiry,
             "trigger": triggers.new_worker,
             "replica": partial(Link, replicas),
+            "sink": connectors.new_worker,
+            "source": connectors.new_worker,
         },
     )
     parts = (trimmer, splitter, runtime, queue)
@@ -150,7 +163,7 @@ async def run_engine(
     never_ending: list[asyncio.Future[Any]] = [group.failed, *tasks]
     failed = asyncio.create_task(asyncio.wait(never_ending, return_when=asyncio.FIRST_COMPLETED))
     try:
-        yield Node(service, runtime, trimmer, triggers, queue, replicas, inbox, failed)
+        yield Node(service, runtime, trimmer, triggers, queue, replicas, inbox, connectors, failed)
     finally:
         for task in tasks:
             task.cancel()
@@ -197,7 +210,8 @@ def _http_server(node: Node, gateway: Gateway, more_routes: list[APIRouter]) -> 
         control_routes(node.runtime),
         subscription_routes(node.service),
         trigger_routes(node.triggers),
-        dead_letter_routes(node.triggers),
+        dead_letter_routes(node.triggers.dead_letters, node.redrive),
+        connector_routes(node.service, node.connectors),
         *lambda_routes(node.triggers, node.queue),
         *replication_routes(node.replicas, node.inbox),
         *more_routes,

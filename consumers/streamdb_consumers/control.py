@@ -11,6 +11,7 @@ from streamdb.engine.consumers import Consumer
 from streamdb.engine.table import Table
 from streamdb.gateway.rest.routing import Model, check_admin, new_router
 from streamdb.model import limits
+from streamdb.model.connectors import CONNECTOR_PREFIX
 from streamdb.model.errors import Invalid, NotFound, Trimmed, WaitTimeout
 from streamdb.model.replication import LINK_PREFIX
 from streamdb.model.tables import ConsumerKind
@@ -48,7 +49,7 @@ def status_of(table: Table, consumer: Consumer) -> Status:
     lag_records, lag_seconds = table.lag(checkpoint.cursors)
     states: tuple[tuple[State, object], ...] = (
         ("failed", checkpoint.failure),
-        ("ended", not checkpoint.cursors),
+        ("ended", consumer.has_ended),
         ("paused", checkpoint.paused),
         ("retrying", consumer.error),
         ("snapshot", consumer.in_snapshot),
@@ -58,7 +59,7 @@ def status_of(table: Table, consumer: Consumer) -> Status:
         name=consumer.spec.name,
         kind=consumer.spec.kind,
         state=next((state for state, applies in states if applies), "running"),
-        lag_records=lag_records,
+        lag_records=lag_records + consumer.outside_lag,
         lag_seconds=round(lag_seconds, 3),
         error=checkpoint.failure or consumer.error,
     )
@@ -87,12 +88,14 @@ async def rewind(catalog: Catalog, table_name: str, name: str, to: str) -> Statu
             cursors_for(table, to)  # A rebuild needs no log, but a typing error should not start one.
         await catalog.rebuild(table, consumer)
         return status_of(*await find_consumer(catalog, table_name, name))
-    cursors = cursors_for(table, to)
+    if consumer.spec.kind == "source" and to != "oldest":
+        raise Invalid(f"{consumer.spec.name} reads a topic, and can be rewound only to `oldest`")
+    cursors = {} if consumer.spec.kind == "source" else cursors_for(table, to)
     if consumer.spec.kind == "trigger" and to == "oldest":
         label = table.spec.trigger(consumer.spec.id).stream_label
         cursors = next((oldest_in(table, each) for each in table.spec.streams if each.label == label), {})
     checkpoint = consumer.edit()
-    checkpoint.cursors, checkpoint.failure = cursors, None
+    checkpoint.cursors, checkpoint.offsets, checkpoint.failure = cursors, {}, None
     checkpoint.rewinds += 1
     await consumer.group.gathering().durable()
     return status_of(table, consumer)
@@ -121,8 +124,8 @@ async def _tables(catalog: Catalog, name: str | None) -> list[Table]:
 
 
 def _check_access(request: Request, name: str) -> None:
-    """Steering a trigger runs code, and steering a link makes the server call out."""
-    if unquote(name).startswith((TRIGGER_PREFIX, LINK_PREFIX)):
+    """Steering a trigger runs code, and steering a link or a connector makes the server call out."""
+    if unquote(name).startswith((TRIGGER_PREFIX, LINK_PREFIX, CONNECTOR_PREFIX)):
         check_admin(request)
 
 
@@ -148,7 +151,7 @@ def control_routes(runtime: Runtime) -> APIRouter:
 
     @router.post(f"{one}/rewind")
     async def rewind_consumer(request: Request, table: str, name: str, body: Rewind) -> Status:
-        """Move the checkpoint of a group or a trigger, or rebuild an index."""
+        """Move the checkpoint of a group, a trigger or a connector, or rebuild an index."""
         _check_access(request, name)
         return await rewind(catalog, table, name, body.to)
 

@@ -4,19 +4,20 @@ import secrets
 from typing import Any, Literal
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from streamdb.engine.group import Commit, Group, Register
 from streamdb.model import limits
 from streamdb.model.errors import NotFound
 from streamdb.storage import keys
 
-Condition = Literal["RetryAttemptsExhausted", "RecordAgeExceeded"]
+Condition = Literal["RetryAttemptsExhausted", "RecordAgeExceeded", "BadMessage"]
 
 
 class Summary(Struct, frozen=True):
     id: str
     source: str
-    """The name of the function that it was meant for."""
+    """The name of the function that it was meant for, or that of a connector's consumer."""
     table: str | None
     time_micros: int
     condition: Condition
@@ -29,7 +30,7 @@ class Letter(Struct, frozen=True):
     summary: Summary
     event: bytes
     failure: dict[str, Any]
-    """Lambda's on-failure document."""
+    """For a function: Lambda's on-failure document."""
     reports_failures: bool = False
 
 
@@ -63,6 +64,13 @@ class DeadLetters:
         commit.values[_letter_key(summary.id)] = msgpack.encode(letter)
         commit.size_bytes += len(letter.event)
         return commit
+
+    async def note_failure(self, letter: Letter, error: str) -> str:
+        """Of a redrive. Returns the error."""
+        if self.exists(letter.summary.id):
+            summary = replace(letter.summary, error=error, attempts=letter.summary.attempts + 1)
+            await self.stage(replace(letter, summary=summary)).durable()
+        return error
 
     async def get(self, letter_id: str) -> Letter:
         if (stored := await self._group.get(_letter_key(letter_id))) is None:

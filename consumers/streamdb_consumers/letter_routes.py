@@ -1,5 +1,6 @@
 """Dead letters over REST."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
@@ -7,16 +8,16 @@ from msgspec import Raw, structs
 
 from streamdb.gateway.rest.routing import json_response, new_router
 from streamdb.model.errors import Conflict, Invalid
-from streamdb_consumers.dead_letters import Summary
+from streamdb_consumers.dead_letters import DeadLetters, Letter, Summary
 from streamdb_consumers.functions.failures import iso_time
-from streamdb_consumers.triggers.letters import redrive
-from streamdb_consumers.triggers.registry import Triggers
 
 _ONE = "/dead-letters/{letter_id}"
 
 
-def dead_letter_routes(triggers: Triggers) -> APIRouter:
-    router, dead_letters = new_router("dead letters", needs_admin=True), triggers.dead_letters
+def dead_letter_routes(
+    dead_letters: DeadLetters, redrive: Callable[[Letter], Awaitable[str | None]]
+) -> APIRouter:
+    router = new_router("dead letters", needs_admin=True)
     being_redriven: set[str] = set()
 
     @router.get("/dead-letters")
@@ -34,12 +35,12 @@ def dead_letter_routes(triggers: Triggers) -> APIRouter:
 
     @router.post(_ONE + "/redrive")
     async def redrive_dead_letter(letter_id: str) -> Response:
-        """Send it to its function again. It is deleted unless the reply has an `error`."""
+        """Send it again. It is deleted unless the reply has an `error`."""
         if letter_id in being_redriven:
             raise Conflict(f"The dead letter {letter_id} is being redriven already")
         being_redriven.add(letter_id)
         try:
-            error = await redrive(triggers.functions, dead_letters, await dead_letters.get(letter_id))
+            error = await redrive(await dead_letters.get(letter_id))
         finally:
             being_redriven.remove(letter_id)
         return json_response({"error": error})

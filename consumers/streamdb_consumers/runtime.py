@@ -28,6 +28,9 @@ class Worker:
         """Until cancelled."""
         raise NotImplementedError
 
+    def hurry(self) -> None:
+        """Someone waits for what is durable now, so do not hold it back for more."""
+
     async def settle(self) -> None:
         """Wait until work that is not driven by changes has done what is due."""
 
@@ -75,6 +78,8 @@ class Runtime:
                     await self._settle(table, consumer)
 
     async def _settle(self, table: Table, consumer: Consumer) -> None:
+        if consumer in self._workers:
+            self._workers[consumer][0].worker.hurry()
         await table.caught_up(consumer)
         if consumer in self._workers:
             await self._workers[consumer][0].worker.settle()
@@ -86,8 +91,8 @@ class Runtime:
             done: set[Consumer] = set()
             # A rebuild adds a consumer meanwhile.
             while left := self._by_table.get(table, set()) - done:
-                # Expiry goes first, because the others must also handle what it deletes.
-                consumer = min(left, key=lambda each: each.spec.kind != "ttl")
+                # Those that write go first, because the others must also handle that.
+                consumer = max(left, key=lambda each: (each.spec.kind == "source", each.spec.kind == "ttl"))
                 try:
                     async with asyncio.timeout_at(deadline):
                         await self._settle(table, consumer)

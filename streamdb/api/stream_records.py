@@ -1,6 +1,6 @@
 """A change as the Streams API shows it, and as a handler gets it."""
 
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from streamdb.model.changes import EXPIRY_PRINCIPAL, SEQUENCE_NUMBER_FORMAT, ViewType
 from streamdb.model.tables import MICROS_PER_SECOND
@@ -9,6 +9,11 @@ from streamdb.storage.records import Change
 
 _STREAMS_IDENTITY = '"userIdentity":{"Type":"Service","PrincipalId":"%s"}'
 _LAMBDA_IDENTITY = '"userIdentity":{"type":"Service","principalId":"%s"}'
+
+
+def row_number(row: Change) -> int:
+    """What tells a snapshot's row from others. Rows from several regions can have the same time."""
+    return xxh3_64_intdigest(row.key_json, row.time_micros)
 
 
 class RecordWriter:
@@ -28,8 +33,9 @@ class RecordWriter:
         self._shows_new = view_type in ("NEW_IMAGE", "NEW_AND_OLD_IMAGES")
         number_format = number_format.format(partition=partition)
         # No two changes of a partition have the same time, so with the partition it makes a unique id.
+        self._id_format = f"{xxh3_64_hexdigest(table_id, partition)}%016x".encode()
         self._template = (
-            f'{{"eventID":"{xxh3_64_hexdigest(table_id, partition)}%016x","eventName":"%b",'
+            f'{{"eventID":"{self._id_format.decode()}","eventName":"%b",'
             f'"eventVersion":"1.1","eventSource":"aws:dynamodb","awsRegion":"{region}",'
             f'"dynamodb":{{"ApproximateCreationDateTime":%d,"SequenceNumber":"{number_format}",'
             f'"SizeBytes":%d,"StreamViewType":"{view_type}","Keys":'
@@ -37,6 +43,9 @@ class RecordWriter:
         source = "" if source_arn is None else f',"eventSourceARN":"{source_arn}"'
         identity = (_LAMBDA_IDENTITY if source else _STREAMS_IDENTITY) % EXPIRY_PRINCIPAL
         self._end, self._expiry_end = f"}}{source}}}".encode(), f"}},{identity}{source}}}".encode()
+
+    def id_of(self, change: Change, unique: int = 0) -> bytes:
+        return self._id_format % (unique or change.time_micros)
 
     def json_of(self, position: int, change: Change, unique: int = 0) -> bytes:
         parts: list[bytes] = []

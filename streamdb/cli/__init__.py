@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from streamdb.cli import (
+    connectors,
     consumers,
     dead_letters,
     dev,
@@ -33,6 +34,7 @@ app.command()(server.repair)
 app.add_typer(tables.app, name="table")
 app.add_typer(consumers.app, name="consumer")
 app.add_typer(triggers.app, name="trigger")
+app.add_typer(connectors.app, name="connector")
 app.add_typer(dead_letters.app, name="dead-letters")
 app.add_typer(regions.app, name="region")
 app.add_typer(replicas.app, name="replica")

@@ -38,7 +38,7 @@ class Catalog:
         self.index_policy = index_policy
         self.on_change: list[Callable[[Table], None]] = []
         self.by_id: dict[bytes, Table] = {}
-        """With the deleted tables whose streams or triggers live on."""
+        """With the deleted tables whose streams, triggers or sinks live on."""
         self._by_name: dict[str, Table] = {}
         self._usable: dict[str, Table] = {}
         """Without the replicas that are still being filled."""
@@ -149,7 +149,7 @@ class Catalog:
         return list(changes)
 
     async def delete(self, table: Table, last_facts: Replication | None = None) -> None:
-        """The items go now, with all consumers but triggers. The log stays for those, and for the streams."""
+        """The items go now, with most consumers. The log stays for triggers, sinks and streams."""
         heads = [partition.head.staged for partition in table.open_partitions]
         if any(head.position for head in heads):
             self.group.clear(table.keys.everything, sum(head.items_bytes for head in heads))
@@ -160,8 +160,9 @@ class Catalog:
             self._stage_farewell(last_facts or table.versions.replication)
         spec = self.without_stream(table, table.spec)
         spec = replace(spec, indexes=(), local_indexes=(), time_to_live=None, groups=(), replication=None)
-        await self.change(table, replace(spec, deleted=True))
-        if not (spec.streams or spec.triggers or table.is_watched):
+        sinks = tuple(each for each in spec.connectors if not each.is_source)
+        await self.change(table, replace(spec, connectors=sinks, deleted=True))
+        if table.spec.is_spent and not table.is_watched:
             with suppress(Refusal):  # The table is deleted. Trimming will do the rest.
                 await self._forget(table)
 
@@ -176,12 +177,12 @@ class Catalog:
         return {} if stored is None else msgpack.decode(stored, type=Facts)
 
     async def erase(self, table: Table) -> None:
-        """Remove a table, or what is left of a deleted one, with its streams and triggers at once."""
+        """Remove a table, or what is left of a deleted one, with its streams and consumers at once."""
         if await self.still(table):
             await self.delete(table)
         await self.settled((table.spec.name,))
-        if table.spec.triggers:
-            await self.change(table, replace(table.spec, triggers=()))
+        if table.spec.consumers:
+            await self.change(table, replace(table.spec, triggers=(), connectors=()))
         await self._forget(table)
 
     async def _forget(self, table: Table) -> None:
@@ -214,10 +215,11 @@ class Catalog:
         await self.change(table, replace(spec, indexes=indexes))
 
     async def remove_consumer(self, table: Table, consumer_id: bytes) -> None:
-        """A subscription group, or a trigger."""
+        """A subscription group, a trigger or a connector."""
         groups = tuple(each for each in table.spec.groups if each.id != consumer_id)
         triggers = tuple(each for each in table.spec.triggers if each.id != consumer_id)
-        await self.change(table, replace(table.spec, groups=groups, triggers=triggers))
+        connectors = tuple(each for each in table.spec.connectors if each.id != consumer_id)
+        await self.change(table, replace(table.spec, groups=groups, triggers=triggers, connectors=connectors))
 
     def change(
         self, table: Table, spec: TableSpec | None, start: Checkpoint | None = None

@@ -20,10 +20,16 @@ class Consumer:
         self.removed = False
         self.error: str | None = None
         """Why its worker is waiting to try again."""
+        self.outside_lag = 0
+        """The messages that a source has yet to read."""
 
     @property
     def in_snapshot(self) -> bool:
         return in_snapshot(self.checkpoint.durable.cursors)
+
+    @property
+    def has_ended(self) -> bool:
+        return not self.checkpoint.durable.cursors and self.spec.kind != "source"
 
     def edit(self) -> Checkpoint:
         return self.checkpoint.edit(self.group.gathering())

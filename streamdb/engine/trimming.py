@@ -82,7 +82,7 @@ class Trimmer:
         if table.spec.id not in self._catalog.by_id:
             return
         spec = _without_expired(table, self._rolled_over(table, now_micros), horizon_micros)
-        forgotten = spec.deleted and not spec.streams and not spec.triggers
+        forgotten = spec.is_spent
         if forgotten or spec != table.spec:
             kept = () if forgotten else {part.number for part in spec.partitions}
             for partition in table.partitions.values():

@@ -87,6 +87,8 @@ TRIGGERS = 100
 """On one table."""
 TRIGGER_BUFFER_BYTES = 64 * MB
 """Records that one trigger has read and not yet delivered."""
+CONNECTORS = 100
+"""On one table."""
 REGIONS = 255
 """That one table has ever been in."""
 PACKAGE_FILES = 100_000

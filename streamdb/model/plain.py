@@ -11,7 +11,7 @@ from msgspec import Raw, json
 
 from streamdb.model import limits
 from streamdb.model.errors import Invalid
-from streamdb.model.values import NESTED_TOO_DEEPLY, Item, Value
+from streamdb.model.values import NESTED_TOO_DEEPLY, Item, Value, decode_item
 
 _TAGS = {"$b": "B", "$ss": "SS", "$ns": "NS", "$bs": "BS", "$m": "M"}
 
@@ -29,6 +29,11 @@ class Number:
 
 
 DECODER = json.Decoder(float_hook=Number)
+_encode = json.Encoder().encode
+
+
+def plain_json(stored_json: bytes) -> bytes:
+    return _encode(to_plain(decode_item(stored_json)))
 
 
 def to_plain(item: Item) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from streamdb.model.changes import ViewType
+from streamdb.model.connectors import ConnectorSpec
 from streamdb.model.replication import LINK_PREFIX, Replication
 from streamdb.model.schema import IndexSchema, KeySchema
 from streamdb.model.triggers import TriggerSpec
@@ -12,7 +13,7 @@ from streamdb.model.triggers import TriggerSpec
 BillingMode = Literal["PROVISIONED", "PAY_PER_REQUEST"]
 TableClass = Literal["STANDARD", "STANDARD_INFREQUENT_ACCESS"]
 ProjectionType = Literal["ALL", "INCLUDE", "KEYS_ONLY"]
-ConsumerKind = Literal["index", "ttl", "group", "trigger", "replica"]
+ConsumerKind = Literal["index", "ttl", "group", "trigger", "replica", "sink", "source"]
 
 HASH_SPACE = 1 << 64
 MICROS_PER_SECOND = 1_000_000
@@ -101,7 +102,7 @@ class ConsumerSpec(Struct, frozen=True):
 
 
 class TableSpec(Struct, frozen=True):
-    """A deleted table's spec stays for as long as one of its streams or triggers does."""
+    """A deleted table's spec stays for as long as one of its streams, triggers or sinks does."""
 
     id: bytes
     name: str
@@ -116,6 +117,7 @@ class TableSpec(Struct, frozen=True):
     tags: dict[str, str] = {}
     groups: tuple[ConsumerSpec, ...] = ()
     triggers: tuple[TriggerSpec, ...] = ()
+    connectors: tuple[ConnectorSpec, ...] = ()
     replication: Replication | None = None
     """It stays after the last peer has gone, for a region that comes back to learn that from."""
     deleted: bool = False
@@ -127,6 +129,10 @@ class TableSpec(Struct, frozen=True):
         if self.time_to_live is not None:
             consumers.append(ConsumerSpec(self.time_to_live.id, "ttl:expiry", "ttl"))
         consumers += (ConsumerSpec(each.id, each.consumer_name, "trigger") for each in self.triggers)
+        consumers += (
+            ConsumerSpec(each.id, each.consumer_name, "source" if each.is_source else "sink")
+            for each in self.connectors
+        )
         if (replication := self.replication) is not None:
             links = (
                 ConsumerSpec(replication.link_id(peer), LINK_PREFIX + peer, "replica")
@@ -137,6 +143,14 @@ class TableSpec(Struct, frozen=True):
 
     def trigger(self, trigger_id: bytes) -> TriggerSpec:
         return next(each for each in self.triggers if each.id == trigger_id)
+
+    def connector(self, connector_id: bytes) -> ConnectorSpec:
+        return next(each for each in self.connectors if each.id == connector_id)
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it is deleted, and nothing reads its log any more."""
+        return self.deleted and not (self.streams or self.triggers or self.connectors)
 
     @property
     def enabled_stream(self) -> Stream | None:

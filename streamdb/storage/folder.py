@@ -49,7 +49,7 @@ def open_folder(path: Path, cache_bytes: int, repair: bool = False) -> Iterator[
             _check_format(path)
             acknowledged = _open_file(stack, path / "ACKNOWLEDGED")
             (path / "store").mkdir(mode=0o700, exist_ok=True)
-            _sync_folder(path)
+            sync_to_disk(path)
             expected = int.from_bytes(os.pread(acknowledged, 8, 0))
             if repair:
                 _keep_copy_of_store(path)
@@ -74,13 +74,13 @@ def write_private_file(path: Path, text: str) -> None:
         os.write(descriptor, text.encode())
         os.fsync(descriptor)
     unfinished.replace(path)
-    _sync_folder(path.parent)
+    sync_to_disk(path.parent)
 
 
 def _create(path: Path) -> None:
     if not path.exists():
         path.mkdir(parents=True)
-        _sync_folder(path.parent)
+        sync_to_disk(path.parent)
     # A folder with other things in it is not ours to close off. All that we put there is private anyway.
     if not any(path.iterdir()) and path.stat().st_uid == os.geteuid():
         path.chmod(0o700)
@@ -124,7 +124,8 @@ def _open_file(stack: ExitStack, path: Path, flags: int = 0) -> int:
     return descriptor
 
 
-def _sync_folder(path: Path) -> None:
+def sync_to_disk(path: Path) -> None:
+    """A file, or the names in a folder."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

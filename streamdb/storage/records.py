@@ -190,7 +190,15 @@ class Cursor(Struct, frozen=True, array_like=True, omit_defaults=True):
     """For a trigger with several lanes: how far each has come, which may be beyond `position`."""
 
 
-class Checkpoint(Struct):
+class Attempt(Struct, frozen=True, array_like=True):
+    """A sink's commit that may or may not have landed, and where it would leave the connector."""
+
+    rewinds: int
+    id: int
+    cursors: dict[int, Cursor]
+
+
+class Checkpoint(Struct, omit_defaults=True):
     """A consumer's durable state."""
 
     cursors: dict[int, Cursor] = {}
@@ -205,6 +213,11 @@ class Checkpoint(Struct):
     """A link sends a table's tombstones before anything else. None once it has."""
     delay_seconds: float = 0
     """By which a link lags on purpose."""
+    deliveries: int = 0
+    """That a sink has committed. `attempts` are at the next."""
+    attempts: tuple[Attempt, ...] = ()
+    offsets: dict[int, int] = {}
+    """A source's next message in each of its partitions. Replaced, never changed in place."""
 
 
 class Garbage(Struct, frozen=True):

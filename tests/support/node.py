@@ -124,6 +124,7 @@ class Node:
     def __init__(self, parts, folder, journal, clock):
         self.service, self.runtime, self.catalog = parts.service, parts.runtime, parts.service.catalog
         self.triggers, self.replicas, self.inbox = parts.triggers, parts.replicas, parts.inbox
+        self.connectors = parts.connectors
         self.folder, self.journal, self.clock = folder, journal, clock
 
     async def wait(self, timeout_seconds=60):

@@ -1,20 +1,17 @@
 """Changes as server-sent events."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import json
 
 from streamdb.api import Service
-from streamdb.api.stream_records import RecordWriter
-from streamdb.expressions.patterns import compile_patterns
 from streamdb.model import plain
 from streamdb.model.changes import SEQUENCE_NUMBER_FORMAT
 from streamdb.model.tables import MICROS_PER_SECOND
-from streamdb.model.values import decode_item
 from streamdb.storage.records import Change
 from streamdb_consumers.reader import Batch
+from streamdb_consumers.selection import Selection
 
 _DATA = (
     b'{"kind":"%b","key":%b,"old":%b,"new":%b,"position":"%b","time":%d.%06d,'
@@ -26,28 +23,21 @@ class EventWriter:
     def __init__(
         self, service: Service, patterns: Sequence[str], typed: bool, images: bool, local_only: bool
     ) -> None:
-        self._service = service
-        self._matches = compile_patterns(patterns) if patterns else None
+        self._selection = Selection(service, patterns, local_only)
         self._typed = typed
         self._images = images
-        self._local_only = local_only
 
     def data_of(self, batch: Batch) -> Iterator[tuple[int, bytes]]:
         """The index and the JSON of each change that passes the filter."""
         number_format = SEQUENCE_NUMBER_FORMAT.format(partition=batch.partition).encode()
         snapshot = b"true" if batch.is_snapshot else b"false"
-        versions = batch.table.versions
-        origins = [
-            each.encode() for each in (versions.replication.origins if versions else [self._service.region])
-        ]
-        for index in self._passing(batch):
+        origins = self._selection.origins_of(batch.table)
+        for index in self._selection.indexes_in(batch):
             change, number = batch.changes[index], number_format % batch.positions[index]
-            if (author := change.author) and self._local_only:
-                continue
             key = change.key_json
             old, new = (change.old_json, change.new_json) if self._images else (b"", b"")
             if not self._typed:
-                key, old, new = (image and _as_plain(image) for image in (key, old, new))
+                key, old, new = (image and plain.plain_json(image) for image in (key, old, new))
             seconds, micros = divmod(change.time_micros, MICROS_PER_SECOND)
             values = (
                 key,
@@ -57,31 +47,17 @@ class EventWriter:
                 seconds,
                 micros,
                 change.cause.encode(),
-                origins[author],
+                origins[change.author],
                 snapshot,
                 _transaction_of(change),
             )
             yield index, _DATA % (change.event_name, *values)
-
-    def _passing(self, batch: Batch) -> Iterable[int]:
-        """A filter sees a change as a trigger's does."""
-        indexes, spec = range(len(batch.changes)), batch.table.spec
-        if self._matches is None:
-            return indexes
-        arn = self._service.table_arn(spec.name)
-        writer = RecordWriter(self._service.region, spec.id, batch.partition, "NEW_AND_OLD_IMAGES", arn)
-        records = map(json.decode, map(writer.json_of, batch.positions, batch.changes))
-        return compress(indexes, map(self._matches, records))
 
 
 def _transaction_of(change: Change) -> bytes:
     if (transaction := change.transaction) is None:
         return b"null"
     return b'{"id":"%b","index":%d,"count":%d}' % (transaction[0].hex().encode(), *transaction[1:])
-
-
-def _as_plain(image: bytes) -> bytes:
-    return json.encode(plain.to_plain(decode_item(image)))
 
 
 def change_event(event_id: bytes, data: bytes) -> bytes:

@@ -4,10 +4,9 @@ from itertools import chain
 from operator import attrgetter
 
 from msgspec import json
-from xxhash import xxh3_64_intdigest
 
 from streamdb.api import Service
-from streamdb.api.stream_records import RecordWriter
+from streamdb.api.stream_records import RecordWriter, row_number
 from streamdb.engine.consumers import Cursors
 from streamdb.engine.table import Table
 from streamdb.expressions.patterns import Matcher
@@ -163,11 +162,11 @@ class Feed:
         """A row's age, and its window, count from now."""
         json_of, key_of = self._row_writer.json_of, self._table.stored_key_of
         times = self._clock.now_micros(), self._clock.steady_seconds()
-        # Rows from other regions can have the same time.
-        hashes = [xxh3_64_intdigest(row.key_json, row.time_micros) for row in batch.changes]
         return [
             Record(json_of(unique, row, unique), row.key_json, *times, at, at, key_of(row))
-            for at, row, unique in zip(batch.positions, batch.changes, hashes, strict=True)
+            for at, row, unique in zip(
+                batch.positions, batch.changes, map(row_number, batch.changes), strict=True
+            )
         ]
 
     def is_dealt_for(self, settings: TriggerSettings) -> bool:

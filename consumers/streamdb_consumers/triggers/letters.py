@@ -64,11 +64,9 @@ async def redrive(functions: Functions, dead_letters: DeadLetters, letter: Lette
     verdict = judge(result, records, reports_failures, needs_state=False)
     if verdict.error is None:
         await dead_letters.delete(summary)
-    elif dead_letters.exists(summary.id):
-        summary = replace(summary, error=verdict.error, attempts=summary.attempts + 1)
-        if verdict.handled_count:
-            left = list(map(Raw, records[verdict.handled_count :]))
-            letter = replace(letter, event=json.encode(members | {"Records": left}))
-            summary = replace(summary, record_count=len(left))
-        await dead_letters.stage(replace(letter, summary=summary)).durable()
-    return verdict.error
+        return None
+    if verdict.handled_count:
+        left = list(map(Raw, records[verdict.handled_count :]))
+        event = json.encode(members | {"Records": left})
+        letter = replace(letter, event=event, summary=replace(summary, record_count=len(left)))
+    return await dead_letters.note_failure(letter, verdict.error)
