@@ -1,6 +1,17 @@
 import argparse
 
-from benchmarks import items, operations, pipeline, regions, rest, scale, shapes, streams, triggers
+from benchmarks import (
+    connectors,
+    items,
+    operations,
+    pipeline,
+    regions,
+    rest,
+    scale,
+    shapes,
+    streams,
+    triggers,
+)
 from benchmarks.servers import PEERS, require
 
 SUITES = {
@@ -10,6 +21,7 @@ SUITES = {
     "pipeline": pipeline,
     "triggers": triggers,
     "regions": regions,
+    "connectors": connectors,
     "shapes": shapes,
     "rest": rest,
     "scale": scale,
