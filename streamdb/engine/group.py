@@ -20,7 +20,7 @@ and a hot key would get one write per sync.
 
 import asyncio
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from copy import copy
 from typing import Any, Generic, TypeVar
@@ -185,14 +185,24 @@ class Group:
         return values
 
     async def read(
-        self, start: bytes, end: bytes, max_rows: int, max_bytes: int, reverse: bool = False
+        self,
+        start: bytes,
+        end: bytes,
+        max_rows: int,
+        max_bytes: int,
+        reverse: bool = False,
+        fetch: Callable[[list[bytes]], Iterable[bytes]] | None = None,
     ) -> tuple[list[bytes], bytes | None]:
-        """`Store.read`, of durable values only."""
+        """`Store.read`, of durable values only.
+
+        `fetch` is given the values before the store can change. It may read more, and returns those keys.
+        """
         found = self._healthy_store().read(start, end, max_rows, max_bytes, reverse)
+        fetched_keys = () if fetch is None else fetch(found[0])
         if (commit := self._in_flight) is not None:
             if (last_key := found[1]) is not None:
                 start, end = (last_key, end) if reverse else (start, keys.just_after(last_key))
-            if commit.touches(start, end):
+            if commit.touches(start, end) or not commit.values.keys().isdisjoint(fetched_keys):
                 await commit.durable()
         return found
 

@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from streamdb.engine.pacing import Pacer
 from streamdb.engine.table import Table
 from streamdb.expressions import Test
 from streamdb.model import limits
-from streamdb.model.errors import TableNotFound
+from streamdb.model.errors import Damaged, TableNotFound
 from streamdb.model.values import Item, encode_item, pick_attributes, pick_from_each
 from streamdb.storage import keys
 from streamdb.storage.records import ITEM_JSON_START, ItemRecord, item_json, item_size
@@ -57,10 +58,13 @@ class Page:
                 min(self._rows_left, limits.SLICE_ROWS),
                 min(self._bytes_left, limits.SLICE_BYTES),
             )
-            rows, last_key = await table.group.read(start, end, max_rows, max_bytes, reverse)
+            fetched: dict[bytes, ItemRecord] = {}
+            fetch = partial(self._fetch, fetched) if self._selection.fetches else None
+            rows, last_key = await table.group.read(start, end, max_rows, max_bytes, reverse, fetch)
             if table.spec.deleted or (self.index is not None and self.index.is_removed):
                 raise TableNotFound(table.spec.name)
-            await self._take(rows)
+            found = rows if fetch is None else list(fetched.values())
+            await self._take(rows[: len(found)], found)
             if last_key is None or self.is_full:
                 return
             start, end = (start, last_key) if reverse else (keys.just_after(last_key), end)
@@ -68,12 +72,11 @@ class Page:
 
     async def read_item(self, stored_key: bytes) -> None:
         if (record := await self.table.get(stored_key)) is not None:
-            await self._take([record])
+            await self._take([record], [record])
 
-    async def _take(self, rows: list[ItemRecord]) -> None:
-        selection, found = self._selection, rows
-        if selection.fetches:
-            rows, found = await self._fetch(rows)
+    async def _take(self, rows: list[ItemRecord], found: list[ItemRecord]) -> None:
+        """`found` is the rows themselves, or the items that were fetched for them."""
+        selection = self._selection
         self.rows += rows
         self._rows_left -= len(rows)
         self._bytes_left -= sum(map(item_size, rows))
@@ -94,18 +97,17 @@ class Page:
             if pacer.is_due():  # A filter's cost has little to do with the size of its rows.
                 await pacer.pause()
 
-    async def _fetch(self, entries: list[ItemRecord]) -> tuple[list[ItemRecord], list[ItemRecord]]:
-        """The entries that fit the page with their items, and those items."""
-        assert self.index is not None
-        items = []
-        for count, entry in enumerate(entries, 1):
-            key = pick_attributes(item_json(entry), self.index.keys.names)
-            record = await self.table.get(self.table.keys.key_in(key))
-            # Waiting for a commit may have let a write through, which has moved the item in the index.
-            if record is not None and pick_attributes(item_json(record), self.index.keys.names) == key:
-                items.append(record)
+    def _fetch(self, fetched: dict[bytes, ItemRecord], entries: list[ItemRecord]) -> Iterable[bytes]:
+        """The items of the entries that fit the page. After any pause, one might have moved in the index."""
+        table = self.table
+        for entry in entries:
+            stored_key = table.keys.key_in(pick_attributes(item_json(entry), table.keys.names))
+            table.partition_of(stored_key).note_read(stored_key)
+            if (record := table.group.store.get(stored_key)) is None:
+                raise Damaged(f"A local index of table {table.spec.name} has an entry without an item")
+            fetched[stored_key] = record
             self.fetched_sizes.append(item_size(record))
             self._bytes_left -= -(-item_size(record) // _FETCH_UNIT_BYTES) * _FETCH_UNIT_BYTES
             if self._bytes_left <= 0:
-                return entries[:count], items
-        return entries, items
+                break
+        return fetched.keys()

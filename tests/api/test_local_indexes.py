@@ -1,9 +1,11 @@
+import asyncio
 import random
 
 import pytest
 
 from streamdb.model import limits
 from streamdb.model.errors import Cancelled, CollectionTooLarge
+from tests.support.node import let_others_run, running_node
 from tests.support.tables import all_items, index, invalid, pages, table_request, time_to_live
 
 BY_SCORE = index("by-score", ["pk"], ["n_score"], "INCLUDE", ["colour"])
@@ -163,3 +165,40 @@ def test_an_index_survives_kill_9(start_server):
         item("x", s_name="n")
     ]
     assert dynamodb.describe_table(TableName="things")["Table"]["LocalSecondaryIndexes"][0]["ItemCount"] == 1
+
+
+@pytest.mark.parametrize("applies_first", [True, False])
+async def test_a_page_that_fetches_loses_no_item_that_is_moving(tmp_path, applies_first):
+    async with running_node(tmp_path / "data", applies_first=applies_first) as node:
+        await node.create_table(sort_type="S", local_indexes=[BY_SCORE])
+        await node.put_many([item(sk, n_score=0) for sk in "wxyz"])
+
+        async def keep_moving(sk):
+            for score in range(1, 30):
+                await node.call("PutItem", TableName="things", Item=item(sk, n_score=score))
+
+        writers = []
+        for sk in "xyz":  # Out of step, so that one commit always follows another.
+            writers.append(asyncio.ensure_future(keep_moving(sk)))
+            await let_others_run()
+        while not all(each.done() for each in writers):
+            page = await node.call(
+                "Query", TableName="things", IndexName="by-score", Select="ALL_ATTRIBUTES", **OF_A
+            )
+            scores = [int(each["n_score"]["N"]) for each in page["Items"]]
+            assert (len(scores), scores) == (4, sorted(scores))
+            await asyncio.sleep(0)
+
+
+async def test_a_fetch_waits_until_what_it_saw_is_durable(tmp_path):
+    async with running_node(tmp_path / "data", applies_first=True) as node:
+        await node.create_table(sort_type="S", local_indexes=[BY_SCORE])
+        await node.put_many([item("x", n_score=0)])
+        held, noted = node.journal.hold(), item("x", n_score=0, note="not projected")
+        put = asyncio.ensure_future(node.put_many([noted]))
+        await let_others_run()
+        scan = asyncio.ensure_future(node.items(IndexName="by-score", Select="ALL_ATTRIBUTES"))
+        await let_others_run()
+        assert not scan.done()
+        held.set_result(None)
+        assert await asyncio.gather(put, scan) == [None, [noted]]
