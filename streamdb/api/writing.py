@@ -42,7 +42,7 @@ class Terms(Struct, gc=False):
             return new if old or update.creates else None
 
         reads = self.expressions.attributes
-        return Edit(key, stored_key, None, apply, reads, update.attributes, table.check_index_keys)
+        return Edit(key, stored_key, None, apply, reads, update.attributes, table.check_updated_keys)
 
     def returned(
         self, wanted: str | None, key: Item, old: ItemRecord | None, new: ItemRecord | None

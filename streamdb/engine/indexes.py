@@ -5,8 +5,8 @@ from functools import cached_property
 
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.group import Commit, Register
-from streamdb.model.errors import Invalid, invalid_parameter
-from streamdb.model.schema import KeySchema
+from streamdb.model.errors import EmptyKey, Invalid, invalid_parameter
+from streamdb.model.schema import KeyAttribute, KeySchema, empty_key
 from streamdb.model.tables import IndexSpec
 from streamdb.model.values import Item, encode_item, normalise_item, picker_of, type_of
 from streamdb.storage import keys
@@ -51,7 +51,7 @@ class Index:
             return stored_key, json, size_bytes
         return stored_key, encode_item(item), normalise_item(item)
 
-    def check_keys(self, attributes: Item) -> None:
+    def check_keys(self, attributes: Item, is_update: bool) -> None:
         """Refuse to write a value that this index could not take as a key."""
         schema = self.spec.schema
         for attribute in schema.attributes:
@@ -67,10 +67,26 @@ class Index:
                     keys.encode_value(
                         attribute, value[attribute.type], attribute in schema.partition_attributes
                     )
+                except EmptyKey:
+                    raise self._empty_key(attribute, is_update) from None
                 except Invalid as error:
-                    raise type(error)(
-                        f"{error}, IndexName: {self.spec.name}, IndexKey: {attribute.name}"
-                    ) from None
+                    raise type(error)(f"{error}, {self._place_of(attribute)}") from None
+
+    def _empty_key(self, attribute: KeyAttribute, is_update: bool) -> EmptyKey:
+        if is_update:
+            return empty_key(
+                attribute,
+                before="The update expression attempted to update a secondary index key to a value that is "
+                "not supported. ",
+            )
+        return empty_key(
+            attribute,
+            before="A value specified for a secondary index key is not supported. ",
+            after=f" {self._place_of(attribute)}",
+        )
+
+    def _place_of(self, attribute: KeyAttribute) -> str:
+        return f"IndexName: {self.spec.name}, IndexKey: {attribute.name}"
 
 
 class GlobalIndex(Index):

@@ -172,16 +172,16 @@ class Table:
 
     def put_of(self, item: Item, image: Image, guard: Guard | None = None) -> Put:
         key = self.spec.schema.key_of(item)
-        if self.all_indexes:
-            self.check_index_keys(item)
+        for index in self.all_indexes.values():
+            index.check_keys(item, is_update=False)
         return Put(key, self.keys.key_in(key), guard, image)
 
     def delete_of(self, key: Item, guard: Guard | None = None) -> Delete:
         return Delete(key, self.keys.encode(key), guard)
 
-    def check_index_keys(self, attributes: Item) -> None:
+    def check_updated_keys(self, attributes: Item) -> None:
         for index in self.all_indexes.values():
-            index.check_keys(attributes)
+            index.check_keys(attributes, is_update=True)
 
     def admit(self, partition: Partition, cause: Cause) -> Commit:
         """The commit to stage a change in, or a refusal."""

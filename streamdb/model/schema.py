@@ -70,13 +70,17 @@ class IndexSchema(Struct, frozen=True):
         return self.partition_attributes + self.sort_attributes
 
 
+def empty_key(attribute: KeyAttribute, before: str = "", after: str = "") -> EmptyKey:
+    kind = "string" if attribute.type == "S" else "binary"
+    return EmptyKey(
+        f"One or more parameter values are not valid. {before}The AttributeValue for a key attribute "
+        f"cannot contain an empty {kind} value.{after}"
+    )
+
+
 def check_key_length(attribute: KeyAttribute, length_bytes: int, is_partition: bool) -> None:
     if length_bytes == 0:
-        kind = "string" if attribute.type == "S" else "binary"
-        raise EmptyKey(
-            "One or more parameter values are not valid. The AttributeValue for a key attribute "
-            f"cannot contain an empty {kind} value. Key: {attribute.name}"
-        )
+        raise empty_key(attribute, after=f" Key: {attribute.name}")
     if is_partition and length_bytes > limits.PARTITION_KEY_BYTES:
         raise invalid_parameter(
             f"Size of hashkey has exceeded the maximum size limit of{limits.PARTITION_KEY_BYTES} bytes",

@@ -116,7 +116,7 @@ def test_an_unfit_index_key_is_refused_now_and_skipped_if_it_was_there_before(dy
     with invalid("IndexName: by-colour"):
         dynamodb.put_item(TableName=table, Item=key("new") | {"s_colour": colour})
     update = {"TableName": table, "Key": key("old"), "ExpressionAttributeValues": {":v": colour}}
-    with invalid("IndexName: by-colour"):
+    with invalid("secondary index key" if colour == {"S": ""} else "IndexName: by-colour"):
         dynamodb.update_item(**update, UpdateExpression="SET s_colour = :v")
     dynamodb.update_item(**update, UpdateExpression="SET unindexed = :v")
     wait_until(lambda: described_indexes(dynamodb, table)[0]["IndexStatus"] == "ACTIVE")
@@ -190,3 +190,27 @@ def test_an_update_cannot_create_an_item_that_an_index_would_leave_out(dynamodb,
     table = make_table(indexes=[index("by-key", ["s_colour"], ["pk"])])
     with invalid("IndexName: by-key"):
         dynamodb.update_item(TableName=table, Key=key("x" * 1500))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "kind"), [("s_a", {"S": ""}, "string"), ("b_a", {"B": b""}, "binary")]
+)
+def test_an_empty_index_key_is_refused_in_the_words_for_a_put_or_an_update(
+    dynamodb, make_table, name, value, kind
+):
+    table = make_table(indexes=[index("by-a", [name])])
+    problem = (
+        f"is not supported. The AttributeValue for a key attribute cannot contain an empty {kind} value."
+    )
+    put = {"TableName": table, "Item": key("a") | {name: value}}
+    with invalid(f"A value specified for a secondary index key {problem} IndexName: by-a, IndexKey: {name}"):
+        dynamodb.put_item(**put)
+    update = {"UpdateExpression": f"SET {name} = :v", "ExpressionAttributeValues": {":v": value}}
+    with invalid() as caught:
+        dynamodb.transact_write_items(
+            TransactItems=[{"Update": {"TableName": table, "Key": key("a"), **update}}]
+        )
+    assert caught.value.response["Error"]["Message"] == (
+        "One or more parameter values are not valid. The update expression attempted to update a secondary "
+        f"index key to a value that {problem}"
+    )

@@ -81,7 +81,7 @@ async def patch_item(request: Request, patch: _PlainItem) -> Response:
 
     guard = Preconditions(request.headers).check
     _, new = await table.write(
-        Edit(key, table.keys.encode(key), guard, apply, {*key, *patch}, patch, table.check_index_keys)
+        Edit(key, table.keys.encode(key), guard, apply, {*key, *patch}, patch, table.check_updated_keys)
     )
     return _item_response(_existing(new))
 
