@@ -59,6 +59,15 @@ def test_moving_the_clock_fires_expiry_and_trimming(streamdb):
     assert state() == (0, ["REMOVE"])
 
 
+def run_pytest(folder, source, **environment):
+    """As the `pytest` command does, without its folder on Python's path."""
+    (folder / "test_user.py").write_text(source)
+    command = [sys.executable, "-P", "-m", "pytest"]
+    return subprocess.run(
+        command, cwd=folder, env=clean_environment(**environment), capture_output=True, text=True, timeout=60
+    )
+
+
 def test_it_needs_no_setup_and_its_server_ends_with_pytest(tmp_path):
     source = """
 import os, psutil
@@ -67,13 +76,21 @@ def test_it(streamdb):
     open("pid", "w").write(str(psutil.Process().children()[0].pid))
     os._exit(7)
 """
-    (tmp_path / "test_user.py").write_text(source)
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest"], cwd=tmp_path, env=clean_environment(), capture_output=True
-    )
+    done = run_pytest(tmp_path, source)
     assert done.returncode == 7, done.stdout
     pid = int((tmp_path / "pid").read_text())
     wait_until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+
+
+def test_an_aws_profile_cannot_send_a_test_elsewhere(tmp_path):
+    (tmp_path / "config").write_text("[default]\nignore_configured_endpoint_urls = true\n")
+    source = """
+import boto3
+def test_it(streamdb):
+    assert boto3.client("dynamodb").meta.endpoint_url == streamdb.endpoint
+"""
+    done = run_pytest(tmp_path, source, AWS_CONFIG_FILE=str(tmp_path / "config"))
+    assert done.returncode == 0, done.stdout
 
 
 async def test_a_thousand_tables_leave_nothing_behind(node):

@@ -24,12 +24,7 @@ def _streamdb_process(tmp_path_factory: pytest.TempPathFactory) -> Iterator["Str
 def streamdb(_streamdb_process: "Streamdb", monkeypatch: pytest.MonkeyPatch) -> "Streamdb":
     """An empty streamdb server. AWS's SDKs and the `streamdb` command are pointed at it."""
     _streamdb_process.reset()
-    for name in (
-        "AWS_PROFILE",
-        "AWS_DEFAULT_PROFILE",
-        "AWS_SESSION_TOKEN",
-        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
-    ):
+    for name in ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     for name, value in _streamdb_process.environment.items():
         monkeypatch.setenv(name, value)
