@@ -93,6 +93,20 @@ def test_it(streamdb):
     assert done.returncode == 0, done.stdout
 
 
+def test_boto3_carries_no_credentials_into_a_test_or_out_of_it(tmp_path):
+    source = """
+import boto3
+def test_before():
+    boto3.client("lambda", "us-east-1")
+def test_it(streamdb):
+    assert boto3.client("lambda").list_functions()["Functions"] == []
+def test_after():
+    assert boto3.DEFAULT_SESSION.get_credentials().access_key == "other"
+"""
+    done = run_pytest(tmp_path, source, AWS_ACCESS_KEY_ID="other", AWS_SECRET_ACCESS_KEY="other")
+    assert done.returncode == 0, done.stdout
+
+
 async def test_a_thousand_tables_leave_nothing_behind(node):
     indexes = {"indexes": [index("global", ["s_a"])], "local_indexes": [index("local", ["pk"], ["s_a"])]}
     for n in range(1000):

@@ -28,4 +28,5 @@ def streamdb(_streamdb_process: "Streamdb", monkeypatch: pytest.MonkeyPatch) -> 
         monkeypatch.delenv(name, raising=False)
     for name, value in _streamdb_process.environment.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr("boto3.DEFAULT_SESSION", None)  # It keeps the first credentials that it found.
     return _streamdb_process
