@@ -61,7 +61,8 @@ def test_moving_the_clock_fires_expiry_and_trimming(streamdb):
 
 def run_pytest(folder, source, **environment):
     """As the `pytest` command does, without its folder on Python's path."""
-    (folder / "test_user.py").write_text(source)
+    (folder / "tests").mkdir()
+    (folder / "tests/test_user.py").write_text(source)
     command = [sys.executable, "-P", "-m", "pytest"]
     return subprocess.run(
         command, cwd=folder, env=clean_environment(**environment), capture_output=True, text=True, timeout=60
@@ -104,6 +105,12 @@ def test_after():
     assert boto3.DEFAULT_SESSION.get_credentials().access_key == "other"
 """
     done = run_pytest(tmp_path, source, AWS_ACCESS_KEY_ID="other", AWS_SECRET_ACCESS_KEY="other")
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_server_imports_nothing_from_the_project(tmp_path):
+    (tmp_path / "uvloop.py").write_text("raise ImportError")
+    done = run_pytest(tmp_path, "def test_it(streamdb): pass")
     assert done.returncode == 0, done.stdout
 
 

@@ -62,7 +62,8 @@ class Streamdb:
 
 @contextmanager
 def started(folder: Path) -> Iterator[Streamdb]:
-    command = [sys.executable, "-m", "streamdb.testing.server", str(folder)]
+    # Without -P, a project's `secrets.py` or its vendored packages would replace the server's own.
+    command = [sys.executable, "-P", "-m", "streamdb.testing.server", str(folder)]
     pipe = subprocess.PIPE
     # Leaving closes its input, which stops it. So does a crash of this process.
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as process:
