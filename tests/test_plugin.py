@@ -114,6 +114,17 @@ def test_the_server_imports_nothing_from_the_project(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
+def test_a_forked_process_does_not_keep_pytest_waiting(tmp_path):
+    source = """
+import atexit, multiprocessing, time
+def test_it(streamdb):
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(20,), daemon=True)
+    child.start()
+    atexit.register(lambda: print("outlived the server:", child.is_alive()))
+"""
+    assert "outlived the server: True" in run_pytest(tmp_path, source).stdout
+
+
 async def test_a_thousand_tables_leave_nothing_behind(node):
     indexes = {"indexes": [index("global", ["s_a"])], "local_indexes": [index("local", ["pk"], ["s_a"])]}
     for n in range(1000):

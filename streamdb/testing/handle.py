@@ -65,9 +65,12 @@ def started(folder: Path) -> Iterator[Streamdb]:
     # Without -P, a project's `secrets.py` or its vendored packages would replace the server's own.
     command = [sys.executable, "-P", "-m", "streamdb.testing.server", str(folder)]
     pipe = subprocess.PIPE
-    # Leaving closes its input, which stops it. So does a crash of this process.
+    # A crash of this process closes its input, which stops it.
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True) as process:
         assert process.stdout is not None
         if not (greeting := process.stdout.readline()):
             raise Fault("streamdb did not start. Its error is in the captured output.")
-        yield Streamdb(msgspec.json.decode(greeting, type=Endpoint), read_admin_key(folder))
+        try:
+            yield Streamdb(msgspec.json.decode(greeting, type=Endpoint), read_admin_key(folder))
+        finally:
+            process.terminate()  # A process that a test has forked may hold its input open.
