@@ -59,6 +59,16 @@ def test_moving_the_clock_fires_expiry_and_trimming(streamdb):
     assert state() == (0, ["REMOVE"])
 
 
+def test_a_long_move_does_not_skip_an_expiry(streamdb):
+    dynamodb = streamdb.client()
+    dynamodb.create_table(**table_request("things"))
+    dynamodb.update_time_to_live(**time_to_live("things"))
+    expires = {"N": str(int(streamdb.clock.now() + HOUR))}
+    dynamodb.put_item(TableName="things", Item=key("a") | {"expires": expires})
+    streamdb.clock.advance(timedelta(days=3650))
+    assert dynamodb.scan(TableName="things")["Count"] == 0
+
+
 def run_pytest(folder, source, **environment):
     """As the `pytest` command does, without its folder on Python's path."""
     (folder / "tests").mkdir()

@@ -18,10 +18,13 @@ from streamdb import app
 from streamdb.engine.clock import Clock
 from streamdb.gateway.endpoint import Endpoint
 from streamdb.gateway.rest.routing import new_router
+from streamdb.model import limits
 from streamdb.model.tables import MICROS_PER_SECOND
 from streamdb.settings import Settings
 
-_MAX_STEP_SECONDS = 100 * 365 * 86_400
+_MAX_MOVE_SECONDS = 100 * 365 * 86_400
+_STEP_SECONDS = limits.EXPIRY_MAX_AGE_SECONDS // 2
+"""TTL spares an item whose time is long past, so a long move must stop on the way."""
 
 
 class MovableClock(Clock):
@@ -59,9 +62,11 @@ def _routes(node: app.Node, clock: MovableClock) -> APIRouter:
         return {"now": clock.now_micros() / MICROS_PER_SECOND}
 
     @router.post("/clock")
-    async def advance_clock(seconds: Annotated[float, Query(ge=0, le=_MAX_STEP_SECONDS)]) -> None:
-        clock.move(seconds)
-        await node.runtime.settle("ttl")
+    async def advance_clock(seconds: Annotated[float, Query(ge=0, le=_MAX_MOVE_SECONDS)]) -> None:
+        steps = 1 + int(seconds // _STEP_SECONDS)
+        for _ in range(steps):
+            clock.move(seconds / steps)
+            await node.runtime.settle("ttl")
         await node.trimmer.trim()
 
     @router.post("/reset")
