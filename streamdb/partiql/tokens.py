@@ -56,7 +56,7 @@ _MAX_DEPTH = 150
 
 # Comments match outside the group, and so come out empty. What is never closed runs to the end.
 _TOKEN = re.compile(
-    r"""--[^\n]*|/\*.*?\*/|(
+    r"""--[^\r\n]*|/\*.*?\*/|(
         '[^']*+(?:''[^']*+)*+'? | "[^"]*+(?:""[^"]*+)*+"? | /\*.*
       | (?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)? | [A-Za-z_$][\w$]* | << | >> | <> | <= | >= | != | \S
     )""",
