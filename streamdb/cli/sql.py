@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,7 +36,9 @@ def sql(
     if statements is None and sys.stdin.isatty():
         _Shell(remote, json).run()
         return
-    complete, rest = _split(sys.stdin.buffer.read().decode("utf-8-sig") if statements is None else statements)
+    if statements is None:
+        statements = TextIOWrapper(sys.stdin.buffer, "utf-8-sig").read()
+    complete, rest = _split(statements)
     for statement in [*complete, rest] if tokens.split(rest) else complete:
         _run(remote, statement, json)
 

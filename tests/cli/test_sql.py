@@ -3,6 +3,8 @@ import pty
 import select
 import subprocess
 
+import pytest
+
 from tests.support.server import STREAMDB, clean_environment
 
 
@@ -27,6 +29,12 @@ def test_a_script_stops_at_its_first_error(server, dynamodb, table):
     done = server.run("sql", f"""SELEKT 1; INSERT INTO "{table}" VALUE {{'pk': 'a'}}""")
     assert (done.returncode, dynamodb.scan(TableName=table)["Count"]) == (1, 0)
     assert "wasn't well formed" in done.stderr
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_a_script_means_the_same_with_any_line_endings(server, table, ending):
+    script = f"""-- Seed.\nINSERT INTO "{table}" VALUE {{'pk': 'one\ntwo'}};\nSELECT * FROM "{table}";"""
+    assert server.run("sql", "--json", input=script.replace("\n", ending)).stdout == '{"pk":"one\\ntwo"}\n'
 
 
 def test_the_shell_goes_on_after_an_error_and_keeps_its_history(server, table, tmp_path):
