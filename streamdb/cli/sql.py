@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import typer
 
 from streamdb.cli.remote import EndpointOption, Remote, print_rows, printable
-from streamdb.model import plain
+from streamdb.model import limits, plain
 from streamdb.model.values import Item
 from streamdb.partiql import tokens
 from streamdb_consumers import StreamdbError
@@ -22,6 +22,12 @@ _MAX_CELL_CHARACTERS = 60
 _HELP = r"""End a statement with `;`. Names with a hyphen go in "double quotes", and strings in 'single' ones.
   SELECT * FROM orders WHERE customer = 'ada';
   \d  list the tables      \q or Ctrl-D  leave      Ctrl-C  drop the statement"""
+
+
+class _Statement(NamedTuple):
+    offset: int
+    text: str
+    has_semicolon: bool
 
 
 def sql(
@@ -38,9 +44,12 @@ def sql(
         return
     if statements is None:
         statements = TextIOWrapper(sys.stdin.buffer, "utf-8-sig").read()
-    complete, rest = _split(statements)
-    for statement in [*complete, rest] if tokens.split(rest) else complete:
-        _run(remote, statement, json)
+    for statement in _split(statements):
+        try:
+            _run(remote, statement.text, json)
+        except StreamdbError as error:
+            line = statements.count("\n", 0, statement.offset) + 1
+            raise StreamdbError(error.code, f"The statement at line {line} failed: {error}") from None
 
 
 class _Shell:
@@ -75,10 +84,12 @@ class _Shell:
             elif command.startswith("\\") or command == "help":
                 print(_HELP)
             else:
-                complete, rest = _split(f"{self._unfinished}{line}\n")
-                self._unfinished = rest if tokens.split(rest) else ""
-                for statement in complete:
-                    _run(self._remote, statement, self._as_json)
+                typed, self._unfinished = f"{self._unfinished}{line}\n", ""
+                for statement in _split(typed):
+                    if statement.has_semicolon:
+                        _run(self._remote, statement.text, self._as_json)
+                    else:
+                        self._unfinished = typed[statement.offset :]
         except EOFError:
             print()
             return False
@@ -96,15 +107,18 @@ class _Shell:
             print(*page["TableNames"], sep="\n")
 
 
-def _split(text: str) -> tuple[list[str], str]:
-    """The statements that have their semicolon, and what follows them."""
-    statements, start, end = [], 0, 0
-    while end := text.find(";", end) + 1:
-        found = tokens.split(text[start:end])
-        if found[-1:] == [";"]:  # Otherwise it is in a string or a comment.
-            statements += [text[start:end].strip()] if len(found) > 1 else []
-            start = end
-    return statements, text[start:]
+def _split(text: str) -> Iterator[_Statement]:
+    """Without the comments between statements, which would count towards a statement's length."""
+    start = None
+    for offset, token in tokens.located(text):
+        if token != ";":
+            start = offset if start is None else start
+            end = offset + len(token)
+        elif start is not None:
+            yield _Statement(start, text[start:end], has_semicolon=True)
+            start = None
+    if start is not None:
+        yield _Statement(start, text[start:end], has_semicolon=False)
 
 
 def _pages(remote: Remote, operation: str, request: dict[str, Any], last: str, start: str) -> Iterator[Any]:
@@ -116,6 +130,9 @@ def _pages(remote: Remote, operation: str, request: dict[str, Any], last: str, s
 
 
 def _run(remote: Remote, statement: str, as_json: bool) -> None:
+    if len(statement) > limits.STATEMENT_CHARACTERS:  # The server's refusal would quote all of it.
+        problem = f"Longer than {limits.STATEMENT_CHARACTERS:,} characters. Is a quote never closed?"
+        raise StreamdbError("ValidationException", problem, 400)
     count = 0
     for page in _pages(remote, "ExecuteStatement", {"Statement": statement}, "NextToken", "NextToken"):
         count += len(items := page["Items"])

@@ -1,7 +1,7 @@
 """A statement's tokens, and a cursor over them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NoReturn, TypeVar
 
 from streamdb.model.errors import Invalid
@@ -66,6 +66,11 @@ _TOKEN = re.compile(
 
 def split(text: str) -> list[str]:
     return list(filter(None, _TOKEN.findall(text)))
+
+
+def located(text: str) -> Iterator[tuple[int, str]]:
+    """The tokens, each after its offset."""
+    return ((match.start(), match[1]) for match in _TOKEN.finditer(text) if match[1])
 
 
 def is_number(token: str) -> bool:
@@ -152,7 +157,7 @@ class Cursor:
     @property
     def place(self) -> str:
         """The token's line, column and length."""
-        starts = [match.start() for match in _TOKEN.finditer(self._text) if match[1]]
+        starts = [start for start, _ in located(self._text)]
         before = self._text[: starts[self.at]] if self.at < len(starts) else self._text
         line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
         return f"{line}:{column}:{len(self.token)}"

@@ -2,6 +2,7 @@ import os
 import pty
 import select
 import subprocess
+import time
 
 import pytest
 
@@ -35,6 +36,23 @@ def test_a_script_stops_at_its_first_error(server, dynamodb, table):
 def test_a_script_means_the_same_with_any_line_endings(server, table, ending):
     script = f"""-- Seed.\nINSERT INTO "{table}" VALUE {{'pk': 'one\ntwo'}};\nSELECT * FROM "{table}";"""
     assert server.run("sql", "--json", input=script.replace("\n", ending)).stdout == '{"pk":"one\\ntwo"}\n'
+
+
+def test_a_long_comment_before_a_statement_is_no_part_of_it(server, table):
+    script = "-- DELETE FROM old WHERE pk = 'a';\n" * 300 + f'SELECT * FROM "{table}"'
+    assert server.run("sql", input=script).stdout == "(0 items)\n"
+
+
+def test_a_stray_quote_in_a_long_script_is_found_at_once(server, table):
+    insert = f"""INSERT INTO "{table}" VALUE {{'pk': '%s'}};\n"""
+    script, started = (
+        insert % "a" + "\n-- Next.\n" + insert % "O'Brien" + insert % "b" * 8000,
+        time.monotonic(),
+    )
+    problem = server.run("sql", input=script).stderr
+    assert time.monotonic() - started < 10
+    assert problem.startswith("streamdb: The statement at line 4 failed: ")
+    assert len(problem) < 500
 
 
 def test_the_shell_goes_on_after_an_error_and_keeps_its_history(server, table, tmp_path):
