@@ -170,7 +170,9 @@ class Catalog:
         """Or a region that has been away would bring the table back."""
         if replication.home in replication.replicas:
             replication = replication.without_member(replication.home, self.clock.now_micros())
-        self.group.gathering().values[keys.farewell_key(replication.id)] = msgpack.encode(replication.facts)
+        self.group.gathering().values[keys.farewell_key(replication.id)] = msgpack.encode(
+            replication.farewell
+        )
 
     def farewell_of(self, global_id: bytes) -> Facts:
         stored, _ = self.group.staged(keys.farewell_key(global_id))

@@ -105,6 +105,11 @@ class Replication(Struct, frozen=True, dict=True):
     def epoch(self) -> bytes:
         return _digest(sorted(name for name in self.facts if name.startswith(_DEPARTURE)))
 
+    @property
+    def farewell(self) -> Facts:
+        """What outlives this region's table. Others that it had removed must not hear of that later."""
+        return {name: fact for name, fact in self.facts.items() if name == _MEMBER + self.home}
+
     def target_of(self, peer: str) -> bytes | None:
         """The table that the link to a peer feeds. There is none while neither end has the items."""
         if peer in self.replicas and (self.is_seeded(peer) or self.is_seeded(self.home)):

@@ -208,3 +208,18 @@ async def test_a_folder_stays_with_its_region(world):
     with pytest.raises(Fault, match=f"--region {EU}"):
         async with running_node(await world.stop(EU), region=AP):
             pass
+
+
+@pytest.mark.parametrize("ahead_seconds", [0, 30])
+async def test_a_region_that_went_its_own_way_can_be_emptied_and_added_again(world, ahead_seconds):
+    await world.share(EU)
+    world.isolate(EU)
+    await world[US].put("a")
+    for here, there in ((US, EU), (EU, US)):
+        await world.remove_replica(there, by=here)
+    world.cut.clear()
+    world.clocks[EU].pass_time(ahead_seconds)
+    await world[EU].call("DeleteTable", TableName="things")
+    await world.add_replica(EU)
+    await world.settle()
+    assert [await world[each].get("a") for each in (US, EU)] == ["v", "v"]

@@ -39,8 +39,9 @@ class Replicas:
         self._check_may_join(table, region)
         members = [self.peers.home, *self._replication_of(table).peers]
         await self.peers.greet(region)
+        farewell: Facts = {}
         if table.spec.replication is not None:  # It may still have a copy, from before it was removed.
-            await self._tell(table, region)
+            farewell = (await self._tell(table, region)).facts or {}
         welcome = await self.peers.greet(region, table.spec.name)
         if welcome.has_table:
             raise Invalid(f"{region} already has a table {table.spec.name}. Delete that one first.")
@@ -54,7 +55,9 @@ class Replicas:
         replication = self._replication_of(table).with_own_replica(spec.id, True, now_micros)
         if spec.enabled_stream is None:
             spec = self.catalog.with_stream(table, spec, "NEW_AND_OLD_IMAGES")
-        replication = replication.with_member(region, Membership(new_id(), echoed), now_micros)
+        # It joins only if it was added after it left, whatever the clocks say.
+        added_micros = max([now_micros, *(fact.time_micros + 1 for fact in farewell.values())])
+        replication = replication.with_member(region, Membership(new_id(), echoed), added_micros)
         await self.catalog.change(table, replace(spec, replication=replication))
 
     def _check_may_join(self, table: Table, region: str) -> None:
@@ -126,7 +129,7 @@ class Replicas:
     async def _save(self, table: Table, replication: Replication) -> None:
         await self.catalog.change(table, replace(table.spec, replication=replication))
 
-    async def _tell(self, table: Table, region: str) -> None:
+    async def _tell(self, table: Table, region: str) -> News:
         replication = self._replication_of(table)
         gossip = Gossip(
             table=table.spec.name,
@@ -134,7 +137,7 @@ class Replicas:
             digest=replication.digest,
             facts=replication.facts,
         )
-        await self.peers.call(region, gossip, News)
+        return await self.peers.call(region, gossip, News)
 
     # Other regions' decisions.
 
