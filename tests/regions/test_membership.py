@@ -223,3 +223,15 @@ async def test_a_region_that_went_its_own_way_can_be_emptied_and_added_again(wor
     await world.add_replica(EU)
     await world.settle()
     assert [await world[each].get("a") for each in (US, EU)] == ["v", "v"]
+
+
+async def test_removing_the_holder_of_a_lost_regions_write_keeps_the_write(world):
+    await world.share(EU, AP)
+    world.cut.add((AP, US))
+    await world[AP].put("a")
+    await world.settle()
+    await world.stop(AP)
+    await world[US].set_paused(f"replica:{EU}", True)
+    await world.remove_replica(AP)
+    await world.remove_replica(EU)
+    assert await world[US].get("a") == "v"

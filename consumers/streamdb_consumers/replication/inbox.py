@@ -74,6 +74,7 @@ class Inbox:
             case messages.Drain():
                 assert table.spec.replication is not None
                 peers = [message.sender] if message.is_final else table.spec.replication.peers
+                await self._replicas.learn(table, message.sender, message.facts)
                 await self._replicas.drain(table, peers, message.is_final)
                 return True
             case messages.Leave():

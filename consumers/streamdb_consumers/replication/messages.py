@@ -75,6 +75,8 @@ class Drain(AboutTable, kw_only=True):
     """Asks that the receiver's writes reach its peers. If final: the sender alone, and no more writes."""
 
     is_final: bool
+    facts: Facts = {}
+    """After a departure, the receiver must hand the departed region's writes over too."""
 
 
 class Leave(AboutTable, kw_only=True):

@@ -88,18 +88,26 @@ class Replicas:
 
     async def remove_replica(self, table: Table, region: str) -> None:
         """A region that answers first hands its last writes over. One that does not is taken to be lost."""
-        global_id = self.with_peer(table, region).id
-        if is_alive := self.peers.home in (await self._peers_of(region) or ()):
-            await self.peers.call(
-                region, Drain(table=table.spec.name, global_id=global_id, is_final=True), bool
-            )
+        self.with_peer(table, region)
+        is_alive = self.peers.home in (await self._peers_of(region) or ())
         await self._look_up_again(table)
+        if is_alive:
+            await self._take_over(table, region)
         await self._save(
             table, self.with_peer(table, region).without_member(region, self._clock.now_micros())
         )
         if is_alive:
             with suppress(Refusal):  # Otherwise it learns when it next sends anything.
                 await self._tell(table, region)
+
+    async def _take_over(self, table: Table, region: str) -> None:
+        """If another region departs meanwhile, there is more to hand over."""
+        drained_epoch = None
+        while (known := self.with_peer(table, region)).epoch != drained_epoch:
+            drain = Drain(table=table.spec.name, global_id=known.id, is_final=True, facts=known.facts)
+            await self.peers.call(region, drain, bool)
+            await self._look_up_again(table)
+            drained_epoch = known.epoch
 
     async def leave(self, table: Table) -> None:
         """Delete this region's replica, by having another region remove it."""
