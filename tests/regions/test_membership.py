@@ -235,3 +235,25 @@ async def test_removing_the_holder_of_a_lost_regions_write_keeps_the_write(world
     await world.remove_replica(AP)
     await world.remove_replica(EU)
     assert await world[US].get("a") == "v"
+
+
+async def test_the_only_complete_replica_outlives_its_removal(world):
+    await world[US].create_table()
+    await world[US].put_many([key(str(n)) for n in range(3000)])
+    await world.add_replica(EU)
+    await until(lambda: world.rows_sent_to(EU))
+    world.isolate(EU)
+    await world.remove_replica(US, by=EU)
+    world.cut.clear()
+    await until(lambda: not (world.table(US) and world.table(US).is_global))
+    assert len(await world[US].items()) == 3000
+
+
+async def test_an_incomplete_replica_cannot_remove_its_running_source(world):
+    await world[US].create_table()
+    await world[US].put_many([key(str(n)) for n in range(3000)])
+    await world.add_replica(EU)
+    await until(lambda: world.rows_sent_to(EU))
+    await world[US].set_paused(f"replica:{EU}", True)
+    with pytest.raises(InUse, match="is being created"):
+        await world.remove_replica(US, by=EU)

@@ -102,7 +102,9 @@ class Replicas:
 
     async def _take_over(self, table: Table, region: str) -> None:
         """If another region departs meanwhile, there is more to hand over."""
-        drained_epoch = None
+        replication, drained_epoch = self.with_peer(table, region), None
+        if list(filter(replication.is_seeded, replication.members)) == [region]:
+            check_none_is_seeding(table)
         while (known := self.with_peer(table, region)).epoch != drained_epoch:
             drain = Drain(table=table.spec.name, global_id=known.id, is_final=True, facts=known.facts)
             await self.peers.call(region, drain, bool)
@@ -150,15 +152,19 @@ class Replicas:
     # Other regions' decisions.
 
     async def learn(self, table: Table, sender: str, facts: Facts) -> None:
-        """A removed region has no say, so two that have removed each other both keep their data."""
+        """A removed region has no say, so two that have removed each other both keep their data.
+
+        So does a removed region that is protected, or that has the only complete replica.
+        """
         if not await self.catalog.still(table) or (known := table.spec.replication) is None:
             return
         merged = known.merged(facts)
         if merged is known or sender not in merged.members:
             return
+        is_last_complete = known.is_seeded(known.home) and not any(map(merged.is_seeded, merged.peers))
         if merged.home in merged.replicas:
             await self.catalog.change(table, sharing.with_facts_adopted(table.spec, merged))
-        elif table.spec.settings.deletion_protection:
+        elif table.spec.settings.deletion_protection or is_last_complete:
             logger.warning(
                 "%s has removed this region from %s, which now stands alone", sender, table.spec.name
             )
