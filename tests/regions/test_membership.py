@@ -257,3 +257,18 @@ async def test_an_incomplete_replica_cannot_remove_its_running_source(world):
     await world[US].set_paused(f"replica:{EU}", True)
     with pytest.raises(InUse, match="is being created"):
         await world.remove_replica(US, by=EU)
+
+
+@pytest.mark.parametrize("regions", [(US, EU), (US, EU, AP)])
+async def test_a_table_that_all_regions_delete_at_once_is_gone_where_that_succeeded(world, regions):
+    await world.share(*regions[1:])
+
+    async def delete(region):
+        try:
+            await world[region].call("DeleteTable", TableName="things")
+        except (InUse, Invalid) as refusal:  # The region that it asked went first.
+            assert len(regions) > 2 and "version" not in refusal.message
+        else:
+            assert world.table(region) is None
+
+    await asyncio.gather(*map(delete, regions))

@@ -79,7 +79,7 @@ class Inbox:
                 return True
             case messages.Leave():
                 await self._replicas.remove_replica(table, message.sender)
-                return table.spec.replication and table.spec.replication.facts
+                return table.spec.replication.facts if table.spec.replication else {}
             case messages.AskConflicts():
                 return await conflicts.latest_here(table, message.max_count)
             case _:

@@ -118,7 +118,12 @@ class Replicas:
             if await self._peers_of(peer) is not None:
                 facts = await self.peers.call(peer, Leave(table=name, global_id=replication.id), Facts)
                 await self.learn(table, peer, facts)
-                return
+                if not await self.catalog.still(table):
+                    return
+                # The peer has left meanwhile, so its word does not count. The last region deletes its own.
+                if not table.is_global:
+                    await self.catalog.delete(table)
+                    return
         raise InUse(
             f"No other complete replica of {name} answers, so its writes cannot be handed over. To delete it "
             f"anyway, first run `streamdb replica remove {name} REGION` for {', '.join(replication.peers)}."
