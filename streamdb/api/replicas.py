@@ -100,7 +100,7 @@ def describe(table: Table) -> dict[str, Any]:
             "ReplicaStatusPercentProgress": None if is_seeded else str(seeded_percent(table, peer)),
             "ReplicaStatusDescription": table.consumers[LINK_PREFIX + peer].error,
         }
-        replicas.append(present(members) | replication.members[peer].echoed)
+        replicas.append(present(members) | replication.echoed_by(peer))
     is_updating = not all(map(replication.is_seeded, replication.peers))
     return {
         "TableStatus": "CREATING" if replication.is_seeding else "UPDATING" if is_updating else "ACTIVE",

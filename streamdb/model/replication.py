@@ -7,6 +7,7 @@ Facts merge in any order and any number of times, so regions that hear from each
     index:NAME       a global index, or nothing once it is removed
     member:REGION    that a region has been added, or nothing once it is removed. Any region may state it
     replica:REGION   the table that the region has made for it. Only that region states it
+    echoed:ID        later changes to a membership's echoed settings, apart so that none undoes a removal
     departure:ID     that some replica's writes may now be in one region only, so all must compare notes
 """
 
@@ -20,7 +21,7 @@ from xxhash import xxh3_128_digest
 T = TypeVar("T")
 
 LINK_PREFIX = "replica:"
-_MEMBER, _REPLICA, _DEPARTURE = "member:", "replica:", "departure:"
+_MEMBER, _REPLICA, _ECHOED, _DEPARTURE = "member:", "replica:", "echoed:", "departure:"
 
 
 class Fact(Struct, frozen=True, array_like=True, order=True):
@@ -89,6 +90,10 @@ class Replication(Struct, frozen=True, dict=True):
             if region in self.members and replica.membership_id == self.members[region].id
         }
 
+    def echoed_by(self, region: str) -> dict[str, Any]:
+        membership = self.members[region]
+        return self.value(_ECHOED + membership.id.hex(), dict[str, Any]) or membership.echoed
+
     def is_seeded(self, region: str) -> bool:
         return region in self.replicas and self.replicas[region].is_seeded
 
@@ -138,6 +143,11 @@ class Replication(Struct, frozen=True, dict=True):
 
     def with_member(self, region: str, membership: Membership, now_micros: int) -> "Replication":
         return self.stated(_MEMBER + region, membership, now_micros)
+
+    def with_echoed(self, region: str, echoed: dict[str, Any], now_micros: int) -> "Replication":
+        return self.stated(
+            _ECHOED + self.members[region].id.hex(), self.echoed_by(region) | echoed, now_micros
+        )
 
     def without_member(self, region: str, now_micros: int) -> "Replication":
         departed = self.with_departure(self.members[region].id, now_micros)

@@ -10,7 +10,7 @@ from streamdb.app import repair
 from streamdb.model.errors import Fault, InUse, Invalid, TableNotFound
 from streamdb.settings import Settings
 from tests.support.node import running_node, until
-from tests.support.regions import AP, EU, US
+from tests.support.regions import AP, EU, US, replica_update
 from tests.support.tables import adding, dropping, index, key, time_to_live
 
 
@@ -272,3 +272,14 @@ async def test_a_table_that_all_regions_delete_at_once_is_gone_where_that_succee
             assert world.table(region) is None
 
     await asyncio.gather(*map(delete, regions))
+
+
+async def test_updating_a_replica_does_not_undo_its_removal(world):
+    await world.share(EU, AP)
+    world.isolate(AP)
+    await world.remove_replica(EU)
+    await world.advance(1)
+    await world[AP].call("UpdateTable", **replica_update("things", "Update", EU, KMSMasterKeyId="key"))
+    world.cut.clear()
+    await world.settle()
+    assert world.table(EU) is None

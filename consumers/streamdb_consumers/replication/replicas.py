@@ -83,8 +83,7 @@ class Replicas:
 
     async def update_replica(self, table: Table, region: str, echoed: dict[str, Any]) -> None:
         replication = self.with_peer(table, region)
-        membership = replace(replication.members[region], echoed=replication.members[region].echoed | echoed)
-        await self._save(table, replication.with_member(region, membership, self._clock.now_micros()))
+        await self._save(table, replication.with_echoed(region, echoed, self._clock.now_micros()))
 
     async def remove_replica(self, table: Table, region: str) -> None:
         """A region that answers first hands its last writes over. One that does not is taken to be lost."""
