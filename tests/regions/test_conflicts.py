@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamdb.model.errors import ConditionFailed
+from streamdb.model.errors import ConditionFailed, Unavailable
 from tests.support.node import HOUR, until
 from tests.support.regions import AP, EU, US, running_world
 from tests.support.tables import key, time_to_live
@@ -171,3 +171,18 @@ async def test_a_backlog_arrives_whole_and_in_order(apart):
     apart.unruliness = 0.1
     await heal(apart)
     assert len(await events(apart[EU])) == len(await events(apart[US])) == 1201
+
+
+async def test_a_link_whose_rows_are_refused_backs_off_and_keeps_saying_why(apart, monkeypatch, caplog):
+    def refuse():
+        raise Unavailable("The disk is full")
+
+    await heal(apart)
+    link = apart.table(US).consumers[f"replica:{EU}"]
+    with monkeypatch.context() as patch:
+        patch.setattr(apart[EU].journal, "check_room", refuse)
+        await apart[US].put("b")
+        await until(lambda: apart.rows_sent_to(EU) > 5)
+        assert caplog.text.count("The disk is full") == 1
+    await until(lambda: link.error is None)
+    assert await apart[EU].get("b") == "v"

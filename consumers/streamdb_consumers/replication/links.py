@@ -44,6 +44,7 @@ _ROW_OVERHEAD_BYTES = 128
 class _Sent:
     answer: asyncio.Task[News]
     id: int
+    has_rows: bool
     cursors: Cursors
     tombstones_from: bytes | None
 
@@ -82,6 +83,10 @@ class Link(Worker):
             logger.warning("The table %s is not reaching %s: %s", self.table.spec.name, self._peer, refusal)
         self.consumer.error = refusal.message
 
+    def _note_success(self) -> None:
+        """An answer alone is none: a peer with a full disk takes all but rows."""
+        self.consumer.error, self._backoff_seconds = None, FIRST_BACKOFF_SECONDS
+
     async def _beat(self) -> None:
         while True:
             await self.table.clock.sleep(HEARTBEAT_SECONDS)
@@ -110,11 +115,15 @@ class Link(Worker):
         self._tombstones_from = checkpoint.tombstones_from
         self._reader = Reader(self.table, may_repeat=True, shows_hidden=True)
         self._has_news, is_full, had_seeded = True, False, False
+        is_answered = not self.consumer.error  # A link that is in trouble asks first whether anyone is there.
         while self.consumer.checkpoint.staged.cursors is saved:
             self._changed.clear()
             if self._sent and self._sent[0].answer.done():
                 sent = self._sent.popleft()
                 await self._take_in(sent.answer.result())
+                is_answered = True
+                if sent.has_rows:
+                    self._note_success()
                 saved = self._save(saved, sent.cursors, sent.tombstones_from)
                 continue
             if (
@@ -127,13 +136,13 @@ class Link(Worker):
             ):
                 await self._changed.wait()
                 continue
-            # A link that is in trouble asks first whether anyone is there.
-            is_ready = self._peer_digest and self._target_id and not self.consumer.error
+            is_ready = self._peer_digest and self._target_id and is_answered
             rows, is_full = await self._read() if is_ready else ([], False)
             if rows or self._has_news:
                 self._has_news, had_seeded = False, self._has_delivered({})
                 self._send(rows)
             elif not self._sent:
+                self._note_success()
                 saved = self._save(saved, self._cursors, self._tombstones_from)
                 await self._rest(is_full)
 
@@ -219,7 +228,7 @@ class Link(Worker):
         )
         answer = asyncio.create_task(self._replicas.peers.call(self._peer, delivery, News))
         answer.add_done_callback(self._wake)
-        self._sent.append(_Sent(answer, delivery.id, self._cursors, self._tombstones_from))
+        self._sent.append(_Sent(answer, delivery.id, bool(rows), self._cursors, self._tombstones_from))
 
     def _wake(self, answer: asyncio.Task[News]) -> None:
         if not answer.cancelled():
@@ -232,4 +241,3 @@ class Link(Worker):
             await self._replicas.learn(self.table, self._peer, news.facts)
         if self._target_id is not None and not news.is_accepted:
             raise Unavailable(f"{self._peer} does not have this table's replica yet")
-        self.consumer.error, self._backoff_seconds = None, FIRST_BACKOFF_SECONDS
