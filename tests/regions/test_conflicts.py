@@ -1,5 +1,7 @@
 """Who wins, and what is left of the loser."""
 
+import asyncio
+
 import pytest
 
 from streamdb.model.errors import ConditionFailed, Unavailable
@@ -186,3 +188,17 @@ async def test_a_link_whose_rows_are_refused_backs_off_and_keeps_saying_why(apar
         assert caplog.text.count("The disk is full") == 1
     await until(lambda: link.error is None)
     assert await apart[EU].get("b") == "v"
+
+
+async def test_a_clock_that_was_wrong_while_nothing_was_written_leaves_no_mark(world):
+    await world.share(EU)
+    right_micros = world.clocks[US].micros
+    world.clocks[US].pass_time(365 * 24 * HOUR)
+    for _ in range(3):
+        await world.advance(5)
+        await asyncio.sleep(0.02)
+    world.clocks[US].micros = right_micros + 15_000_000
+    await world[US].put("a")
+    async with asyncio.timeout(5):
+        await world.settle()
+    assert await world[EU].get("a") == "v"

@@ -158,8 +158,7 @@ class Inbox:
 
     def _check_clock(self, table: Table, delivery: Delivery) -> None:
         """A time from the future would win every conflict until then, and drag this region's clock along."""
-        newest_micros = max([row.written_micros for row in delivery.rows], default=0)
-        newest_micros = max(newest_micros, delivery.clock_micros if _is_seeding(table) else 0)
+        newest_micros = max([delivery.clock_micros, *(row.written_micros for row in delivery.rows)])
         ahead_seconds = (newest_micros - table.clock.now_micros()) / MICROS_PER_SECOND
         if ahead_seconds > self._max_skew_seconds:
             raise Unavailable(

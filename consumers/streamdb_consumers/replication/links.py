@@ -44,6 +44,7 @@ _ROW_OVERHEAD_BYTES = 128
 class _Sent:
     answer: asyncio.Task[News]
     id: int
+    clock_micros: int
     has_rows: bool
     cursors: Cursors
     tombstones_from: bytes | None
@@ -60,6 +61,8 @@ class Link(Worker):
         self._closing: tuple[int, dict[int, int]] | None = None
         """A closed time, and the positions that must be delivered before it is announced."""
         self._closed_micros = 0
+        self._accepted_micros = 0
+        """The last reading of this region's clock that the peer found plausible."""
         self._backoff_seconds = FIRST_BACKOFF_SECONDS
 
     async def run(self) -> None:
@@ -100,9 +103,10 @@ class Link(Worker):
 
     async def _close_time(self) -> tuple[int, dict[int, int]]:
         positions = {number: each.head.staged.position for number, each in self.table.partitions.items()}
-        now_micros = self.table.clock.now_micros()
-        await self._versions.close(now_micros).durable()
-        return now_micros, positions
+        # Closing a time in the far future would put every later write there too, and have it held back.
+        time_micros = min(self.table.clock.now_micros(), self._accepted_micros)
+        await self._versions.close(time_micros).durable()
+        return time_micros, positions
 
     def _has_delivered(self, positions: dict[int, int]) -> bool:
         has_sent_tombstones = self.consumer.checkpoint.durable.tombstones_from is None
@@ -122,6 +126,8 @@ class Link(Worker):
                 sent = self._sent.popleft()
                 await self._take_in(sent.answer.result())
                 is_answered = True
+                if self._target_id is not None:
+                    self._accepted_micros = sent.clock_micros
                 if sent.has_rows:
                     self._note_success()
                 saved = self._save(saved, sent.cursors, sent.tombstones_from)
@@ -228,7 +234,11 @@ class Link(Worker):
         )
         answer = asyncio.create_task(self._replicas.peers.call(self._peer, delivery, News))
         answer.add_done_callback(self._wake)
-        self._sent.append(_Sent(answer, delivery.id, bool(rows), self._cursors, self._tombstones_from))
+        self._sent.append(
+            _Sent(
+                answer, delivery.id, delivery.clock_micros, bool(rows), self._cursors, self._tombstones_from
+            )
+        )
 
     def _wake(self, answer: asyncio.Task[News]) -> None:
         if not answer.cancelled():
