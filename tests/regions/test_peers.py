@@ -96,3 +96,9 @@ def test_https_is_verified(start_region, tmp_path):
         us.client().create_table(**table_request("things"))
         add_replica(us, "things", EU)
         assert eu.client().list_tables()["TableNames"] == ["things"]
+
+
+@pytest.mark.parametrize("url", ["http://[1]", "http://[:::]:80", "http://127.0.0.1:99999"])
+def test_a_malformed_address_is_refused(pair, url):
+    reply = pair[0].admin.put(f"/v1/regions/{AP}", json={"url": url})
+    assert reply.status_code == 400 and "A region's URL is" in reply.text

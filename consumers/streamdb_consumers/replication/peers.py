@@ -1,6 +1,7 @@
 """The other regions that this one knows, and the keys that go between them."""
 
 import re
+from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import urlsplit
 
@@ -122,8 +123,9 @@ class Peers:
         if not re.fullmatch(REGION_PATTERN, region) or region == self.home:
             raise Invalid(f"{region!r} must be another region's name, in lower-case letters, digits and '-'")
         scheme, _, host = url.lower().rstrip("/").partition("://")
-        if scheme not in ("http", "https") or not _is_host(host):
-            raise Invalid(
-                "A region's URL is http:// or https://, a host, and perhaps a port, with nothing after it"
-            )
-        return f"{scheme}://{host}"
+        with suppress(ValueError):  # From a bad IPv6 address or port.
+            if scheme in ("http", "https") and _is_host(host) and urlsplit(f"//{host}").port != 0:
+                return f"{scheme}://{host}"
+        raise Invalid(
+            "A region's URL is http:// or https://, a host, and perhaps a port, with nothing after it"
+        )
