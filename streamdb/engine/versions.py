@@ -158,9 +158,10 @@ class Versions:
 
     async def sweep(self, conflicts_before_micros: int) -> None:
         """Drop the tombstones that no region needs, and old conflicts."""
-        old_conflicts = self.conflicts[0], keys.conflict_key(self._table_id, max(0, conflicts_before_micros))
-        if found := self._group.store.read(*old_conflicts, 1, 1)[0]:
-            self._group.clear(old_conflicts, len(found[0]))
+        kept_from = keys.conflict_key(self._table_id, max(0, conflicts_before_micros))
+        found, oldest_key = self._group.store.read(self.conflicts[0], kept_from, 1, 1)
+        if oldest_key is not None:
+            self._group.clear((oldest_key, kept_from), len(found[0]), follows=self.conflicts[0])
         peers = self.replication.peers
         floor_micros = (
             min(self.stable_micros, *(self.heard_from(peer)[1] for peer in peers)) if peers else None

@@ -202,3 +202,23 @@ async def test_a_clock_that_was_wrong_while_nothing_was_written_leaves_no_mark(w
     async with asyncio.timeout(5):
         await world.settle()
     assert await world[EU].get("a") == "v"
+
+
+async def test_old_conflicts_are_cleared_in_ranges_that_do_not_overlap(apart, monkeypatch):
+    for pk in "ab":
+        apart.isolate(EU)
+        for region in (EU, US):
+            await apart[region].put(pk, region)
+            await apart.advance(HOUR)
+        await heal(apart)
+    table, cleared = apart.table(EU), []
+    commit = apart[EU].journal.commit
+    monkeypatch.setattr(
+        apart[EU].journal, "commit", lambda each: cleared.extend(each.cleared) or commit(each)
+    )
+    for hours in (23, 2):
+        await apart.advance(hours * HOUR)
+    assert await apart.conflicts() == []
+    start, end = table.versions.conflicts
+    first, second = (each for each in cleared if start <= each[0] < end)
+    assert first[1] <= second[0]
