@@ -222,3 +222,10 @@ async def test_old_conflicts_are_cleared_in_ranges_that_do_not_overlap(apart, mo
     start, end = table.versions.conflicts
     first, second = (each for each in cleared if start <= each[0] < end)
     assert first[1] <= second[0]
+
+
+async def test_a_write_is_not_sent_back(world):
+    await world.share(EU)
+    await world[US].put("a")
+    await world.settle()
+    assert (world.rows_sent_to(EU), world.rows_sent_to(US)) == (1, 0)

@@ -283,3 +283,45 @@ async def test_updating_a_replica_does_not_undo_its_removal(world):
     world.cut.clear()
     await world.settle()
     assert world.table(EU) is None
+
+
+async def beat(world):
+    """Long enough for any tombstone to go that can."""
+    for _ in range(10):
+        await world.advance(5)
+        await asyncio.sleep(0.01)
+
+
+async def test_a_delete_that_reached_one_survivor_long_ago_reaches_the_other(world):
+    await world.share(EU, AP)
+    await world[US].put("a")
+    await world.settle()
+    world.cut.add((AP, US))
+    await world[AP].call("DeleteItem", TableName="things", Key=key("a"))
+    await beat(world)
+    await world.stop(AP)
+    await world.remove_replica(AP)
+    await world.settle()
+    assert await world.values("a") == {None}
+
+
+async def test_times_heard_before_a_departure_do_not_shut_the_departed_writes_out(world):
+    await world.share(EU, AP)
+    world.cut.add((AP, US))
+    await world[AP].put("a")
+    await world[US].call("DeleteItem", TableName="things", Key=key("other"))
+    await beat(world)
+    await world.stop(AP)
+    world.cut.add((EU, US))
+    await world.remove_replica(AP)
+    await beat(world)
+    world.cut.clear()
+    await world.settle()
+    assert await world.values("a") == {"v"}
+
+
+async def test_a_region_takes_no_writes_once_it_has_handed_over(world):
+    await world.share(EU)
+    await world[EU].replicas.drain(world.table(EU), [US], is_final=True)
+    with pytest.raises(InUse, match="is being removed"):
+        await world[EU].put("a")
