@@ -229,3 +229,27 @@ async def test_a_write_is_not_sent_back(world):
     await world[US].put("a")
     await world.settle()
     assert (world.rows_sent_to(EU), world.rows_sent_to(US)) == (1, 0)
+
+
+async def test_a_write_after_the_clock_went_back_is_not_taken_for_a_late_duplicate(world):
+    await world.share(EU)
+    await world[US].put("a")
+    await delete(world[US], "a")
+    await world.settle()
+    await world.outlast_tombstones()
+    world.clocks[US].micros -= HOUR * 1_000_000
+    await world[US].put("b")
+    await world.settle()
+    assert await world.values("b") == {"v"}
+
+
+async def test_a_delayed_write_is_not_taken_for_a_late_duplicate(world):
+    await world.share(EU)
+    world.table(US).consumers[f"replica:{EU}"].edit().delay_seconds = HOUR
+    await world[US].put("a")
+    await delete(world[EU], "other")
+    await world.beat()
+    assert await world[EU].get("a") is None
+    await world.advance(HOUR)
+    await world.settle()
+    assert await world.values("a") == {"v"}

@@ -285,20 +285,13 @@ async def test_updating_a_replica_does_not_undo_its_removal(world):
     assert world.table(EU) is None
 
 
-async def beat(world):
-    """Long enough for any tombstone to go that can."""
-    for _ in range(10):
-        await world.advance(5)
-        await asyncio.sleep(0.01)
-
-
 async def test_a_delete_that_reached_one_survivor_long_ago_reaches_the_other(world):
     await world.share(EU, AP)
     await world[US].put("a")
     await world.settle()
     world.cut.add((AP, US))
     await world[AP].call("DeleteItem", TableName="things", Key=key("a"))
-    await beat(world)
+    await world.beat()
     await world.stop(AP)
     await world.remove_replica(AP)
     await world.settle()
@@ -310,11 +303,11 @@ async def test_times_heard_before_a_departure_do_not_shut_the_departed_writes_ou
     world.cut.add((AP, US))
     await world[AP].put("a")
     await world[US].call("DeleteItem", TableName="things", Key=key("other"))
-    await beat(world)
+    await world.beat()
     await world.stop(AP)
     world.cut.add((EU, US))
     await world.remove_replica(AP)
-    await beat(world)
+    await world.beat()
     world.cut.clear()
     await world.settle()
     assert await world.values("a") == {"v"}

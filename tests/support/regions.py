@@ -200,6 +200,12 @@ class World:
             else:
                 clock.pass_time(seconds)
 
+    async def beat(self):
+        """Let enough heartbeats and sweeps go by for any tombstone to go that can."""
+        for _ in range(10):
+            await self.advance(5)
+            await asyncio.sleep(0.01)
+
     async def outlast_tombstones(self):
         """Let heartbeats and sweeps go by until every region has dropped its tombstones."""
         async with asyncio.timeout(60):
