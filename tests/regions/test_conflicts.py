@@ -253,3 +253,18 @@ async def test_a_delayed_write_is_not_taken_for_a_late_duplicate(world):
     await world.advance(HOUR)
     await world.settle()
     assert await world.values("a") == {"v"}
+
+
+async def test_a_delivery_whose_commit_is_void_is_sent_again(apart, monkeypatch):
+    def fail_once(effects):
+        if not effects.changes:
+            return commit(effects)
+        monkeypatch.setattr(journal, "commit", commit)
+        raise Unavailable("The commit is void")
+
+    journal = apart[EU].journal
+    commit = journal.commit
+    monkeypatch.setattr(journal, "commit", fail_once)
+    await apart[US].put("b")
+    await heal(apart)
+    assert await apart.values("b") == {"v"}
