@@ -118,7 +118,8 @@ class Versions:
     def stage(self, commit: Commit, write: Write, ruling: Ruling, is_delete: bool, time_micros: int) -> None:
         """`time_micros` is that of the write's change."""
         if is_delete:
-            tombstone = Tombstone(ruling.stamp.version or time_micros, time_micros, encode_item(write.key))
+            version = ruling.stamp.version or time_micros
+            tombstone = Tombstone(version, time_micros, encode_item(write.key), ruling.stamp.author)
             commit.values[keys.tombstone_key(write.stored_key)] = msgpack.encode(tombstone)
         elif ruling.had_tombstone:
             commit.values[keys.tombstone_key(write.stored_key)] = None

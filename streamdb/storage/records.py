@@ -61,6 +61,7 @@ class Tombstone(Struct, frozen=True, array_like=True, gc=False):
     version: int
     stored_micros: int
     key_json: bytes
+    author: int = 0
 
 
 class Conflict(Struct, frozen=True, array_like=True):

@@ -318,3 +318,19 @@ async def test_a_region_takes_no_writes_once_it_has_handed_over(world):
     await world[EU].replicas.drain(world.table(EU), [US], is_final=True)
     with pytest.raises(InUse, match="is being removed"):
         await world[EU].put("a")
+
+
+async def test_a_delete_that_is_passed_on_keeps_its_origin(world):
+    await world.share(EU, AP)
+    await world[US].put("a")
+    await world.settle()
+    world.cut.add((AP, US))
+    world.clocks[EU].pass_time(1)
+    await world[AP].call("DeleteItem", TableName="things", Key=key("a"))
+    await world.settle()
+    await world.stop(AP)
+    await world.remove_replica(AP)
+    await world.settle()
+    table = world.table(US)
+    removal = table.open_partitions[0].change_at(2)
+    assert table.spec.replication.origins[removal.author] == AP

@@ -17,6 +17,8 @@ class Row(Struct, array_like=True, gc=False):
     """By the sender's log. It is later than the version for an expiry, and for what is passed on."""
     replaced_micros: int
     """The writer had seen the item up to this time. A later version that it beats is a conflict."""
+    author: str
+    """The region that made the write. An expiry's `origin` is that of the version that expired."""
 
     @property
     def rank(self) -> tuple[int, str, bool]:

@@ -26,18 +26,28 @@ def row_of_change(change: Change, origins: tuple[str, ...], seen_micros: int | N
         origins[origin],
         time_micros,
         seen_micros,
+        origins[change.author],
     )
 
 
 def row_of_tombstone(tombstone: Tombstone, origins: tuple[str, ...], seen_micros: int) -> Row:
     time_micros, origin = records.split_version(tombstone.version)
-    return Row(tombstone.key_json, b"", 0, time_micros, origins[origin], tombstone.stored_micros, seen_micros)
+    return Row(
+        tombstone.key_json,
+        b"",
+        0,
+        time_micros,
+        origins[origin],
+        tombstone.stored_micros,
+        seen_micros,
+        origins[tombstone.author],
+    )
 
 
 def row_of_item(key_json: bytes, record: ItemRecord, origins: tuple[str, ...]) -> Row:
     time_micros, origin = records.split_version(records.item_version(record))
     json, size_bytes = records.item_json(record), records.item_size(record)
-    return Row(key_json, json, size_bytes, time_micros, origins[origin], time_micros, 0)
+    return Row(key_json, json, size_bytes, time_micros, origins[origin], time_micros, 0, origins[origin])
 
 
 def stage_rows(table: Table, rows: list[Row], sender: str, is_repair: bool) -> Iterator[None]:
@@ -52,14 +62,12 @@ def stage_rows(table: Table, rows: list[Row], sender: str, is_repair: bool) -> I
             Decisions(list(writes.values())).stage(table.clock.now_micros())
             writes.clear()
             yield
-        origin = numbers[row.origin]
-        is_expiry = not row.json and row.written_micros != row.time_micros
         writes[stored_key] = (
             table,
             Replicated(
                 *(key, stored_key, None, (row.json, row.size_bytes) if row.json else None),
-                version=records.make_version(row.time_micros, origin),
-                author=numbers[sender] if is_expiry or not origin else origin,
+                version=records.make_version(row.time_micros, numbers[row.origin]),
+                author=numbers[row.author] or numbers[sender],  # Never this region, or it would echo.
                 written_micros=row.written_micros,
                 replaced_micros=row.replaced_micros,
                 is_repair=is_repair,
