@@ -25,6 +25,8 @@ _ERROR_CHARACTERS = 1000
 _SHORTEST_SECRET = 4
 """Hiding less would garble a message, and hint at what was hidden."""
 
+_closing: set[asyncio.Task[None]] = set()
+
 
 @cache
 def _class_for(scheme: str, is_source: bool) -> type[End]:
@@ -37,6 +39,11 @@ def _class_for(scheme: str, is_source: bool) -> type[End]:
     except Exception as error:
         raise Invalid(f"The class for {scheme}:// does not load: {error!r}") from None
     return found
+
+
+async def _close(end: End) -> None:
+    with suppress(Exception):
+        await asyncio.wait_for(end.close(), _CLOSE_SECONDS)
 
 
 class FarEnd(Generic[E]):
@@ -62,8 +69,10 @@ class FarEnd(Generic[E]):
                 await end.open()
             yield end  # type: ignore[misc]
         finally:
-            # In a task of its own, so that neither its failure nor its cancellation is the caller's.
-            await asyncio.gather(asyncio.wait_for(end.close(), _CLOSE_SECONDS), return_exceptions=True)
+            # In a task of its own, so that it goes on even if the caller is cancelled again.
+            _closing.add(task := asyncio.create_task(_close(end)))
+            task.add_done_callback(_closing.discard)
+            await asyncio.wait([task])
 
     def _options(self) -> Options:
         options_type = self.kind.options_type

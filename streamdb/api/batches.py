@@ -175,6 +175,8 @@ def _check_count(operation: str, parts: list[Sized], limit: int) -> None:
         raise Invalid(f"Too many items requested for the {operation} call")
 
 
-def check_distinct(stored_keys: list[bytes]) -> None:
+def check_distinct(
+    stored_keys: list[bytes], message: str = "Provided list of item keys contains duplicates"
+) -> None:
     if len(set(stored_keys)) != len(stored_keys):
-        raise Invalid("Provided list of item keys contains duplicates")
+        raise Invalid(message)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Raw, msgpack
 from xxhash import xxh3_128_digest
 
+from streamdb.api.batches import check_distinct
 from streamdb.api.consumption import Consumptions
 from streamdb.api.service import Service
 from streamdb.engine.decisions import Decisions
@@ -55,8 +56,7 @@ def check_size(size_bytes: int) -> None:
 
 
 def _check_distinct(stored_keys: list[bytes]) -> None:
-    if len(set(stored_keys)) != len(stored_keys):
-        raise Invalid("Transaction request cannot include multiple operations on one item")
+    check_distinct(stored_keys, "Transaction request cannot include multiple operations on one item")
 
 
 async def write(service: Service, members: list[Member], token: Token | None, consumed: Consumptions) -> None:

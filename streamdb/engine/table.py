@@ -44,8 +44,8 @@ class Table:
         self.consumers: dict[str, Consumer] = {}
         self.local_indexes = LocalIndexes(spec, self.keys, group) if spec.local_indexes else None
         self.versions: Versions | None = None
-        self.write_refusal: Refusal | None = None
-        """While a replica hands its last writes over."""
+        self.fences: set[Refusal] = set()
+        """They refuse clients' writes while a replica hands its last ones over."""
         self._watchers: set[asyncio.Event] = set()
         self.install(spec)
 
@@ -72,6 +72,8 @@ class Table:
         self.is_global = bool(spec.replication and spec.replication.peers)
         self.is_plain = not (self.is_global or self.local_indexes)
         """Whether a write is only an item and its change."""
+        if not self.is_global:
+            self.fences.clear()
         if spec.replication is not None:
             self.versions = self.versions or Versions(spec.id, self.keys, self.group, spec.replication)
             self.versions.replication = spec.replication
@@ -185,8 +187,8 @@ class Table:
 
     def admit(self, partition: Partition, cause: Cause) -> Commit:
         """The commit to stage a change in, or a refusal."""
-        if self.write_refusal is not None and cause == "user":
-            raise copy(self.write_refusal)
+        if self.fences and cause == "user":
+            raise copy(next(iter(self.fences)))
         position = partition.head.staged.position
         # Only clients are held back for an index. One stuck consumer must not stop another.
         if position >= partition.lag_checked_until and cause == "user":

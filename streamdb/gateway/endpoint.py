@@ -30,6 +30,7 @@ class Endpoint(Struct, frozen=True):
         """What points AWS's tools at it."""
         return {
             "AWS_ENDPOINT_URL": self.url,
+            "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",  # A profile may say otherwise.
             "AWS_REGION": self.region,
             "AWS_DEFAULT_REGION": self.region,
             "AWS_ACCESS_KEY_ID": key.id,

@@ -38,7 +38,11 @@ def plain_json(stored_json: bytes) -> bytes:
 
 def to_plain(item: Item) -> dict[str, Any]:
     """For msgspec to encode."""
-    return {name: _plain_value(value) for name, value in item.items()}
+    # The commonest types save a call.
+    return {
+        name: value["S"] if "S" in value else Raw(value["N"]) if "N" in value else _plain_value(value)
+        for name, value in item.items()
+    }
 
 
 def _plain_value(value: Value) -> Any:

@@ -40,7 +40,6 @@ class Streamdb:
         self.environment = {
             **endpoint.aws_variables(key),
             **dict.fromkeys((*services, "STREAMDB_ENDPOINT"), endpoint.url),
-            "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",  # A profile may say otherwise.
             "STREAMDB_ADMIN_KEY": key.text,
         }
 

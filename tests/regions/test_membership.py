@@ -334,3 +334,12 @@ async def test_a_delete_that_is_passed_on_keeps_its_origin(world):
     table = world.table(US)
     removal = table.open_partitions[0].change_at(2)
     assert table.spec.replication.origins[removal.author] == AP
+
+
+async def test_regions_that_remove_each_other_at_once_go_on_taking_writes(world):
+    await world.share(EU)
+    await asyncio.gather(world.remove_replica(EU), world.remove_replica(US, by=EU), return_exceptions=True)
+    survivors = [region for region in (US, EU) if world.table(region)]
+    for region in survivors:
+        await world[region].put("a")
+    assert survivors and await world.values("a") == {"v"}

@@ -11,7 +11,13 @@ from typing import Any, Literal
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import KafkaError, MessageSizeTooLargeError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    GroupCoordinatorNotAvailableError,
+    KafkaError,
+    MessageSizeTooLargeError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.producer.message_accumulator import BatchBuilder
 from pydantic import Field
@@ -27,6 +33,7 @@ _BATCH_BYTES = 900 * KB
 """Below a broker's default limit."""
 _STEP_SECONDS = 2 * REQUEST_SECONDS
 _ABORT_SECONDS = 2
+_LOADING_SECONDS = 0.05
 _UNKNOWN_ATTEMPT = -1
 _partition_of = DefaultPartitioner()
 
@@ -99,11 +106,7 @@ class KafkaSink(Sink):
             )
 
     async def committed_attempt(self, delivery: Delivery) -> int | None:
-        async with self._brokers.admin() as admin:
-            offsets = await admin.list_consumer_group_offsets(self._id, partitions=[self._anchor])
-        # aiokafka takes an error for an empty answer. A real one has the partition, if only with -1.
-        if self._anchor not in offsets:
-            raise Unavailable(f"Kafka did not give the offset of the group {self._id}")
+        offsets = await self._step(self._fetch_offsets())
         number, (run, _, attempt) = (
             offsets[self._anchor].offset,
             offsets[self._anchor].metadata.partition(":"),
@@ -111,6 +114,17 @@ class KafkaSink(Sink):
         if run != str(delivery.run) or number < delivery.number:
             return None
         return int(attempt) if number == delivery.number else _UNKNOWN_ATTEMPT
+
+    async def _fetch_offsets(self) -> Any:
+        """A new or restarted broker takes a moment to know them."""
+        async with self._brokers.admin() as admin:
+            while True:
+                with suppress(GroupCoordinatorNotAvailableError):
+                    offsets = await admin.list_consumer_group_offsets(self._id, partitions=[self._anchor])
+                    # aiokafka takes an error for an empty answer. A real one names the partition.
+                    if self._anchor in offsets:
+                        return offsets
+                await asyncio.sleep(_LOADING_SECONDS)
 
     async def write(self, messages: list[Message]) -> None:
         partitions, is_flat = self._partitions, self.format == "flat"

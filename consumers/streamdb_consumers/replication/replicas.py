@@ -184,21 +184,21 @@ class Replicas:
 
     async def drain(self, table: Table, peers: list[str], is_final: bool) -> None:
         """Wait until some peers have all that was written here."""
+        fence = InUse(f"This region's replica of {table.spec.name} is being removed")
         if is_final:
             if table.spec.settings.deletion_protection:
                 raise Invalid(f"Its replica of {table.spec.name} is protected against deletion")
-            table.write_refusal = InUse(f"This region's replica of {table.spec.name} is being removed")
+            table.fences.add(fence)
         try:
             await table.group.gathering().durable()
             positions = table.positions()
             for peer in peers:
                 await self._await_link(table, peer, positions)
-        except Refusal:
-            if is_final:
-                table.write_refusal = None
+        except BaseException:
+            table.fences.discard(fence)
             raise
         if is_final:  # The peer may fail before it says more.
-            asyncio.get_running_loop().call_later(_FENCE_SECONDS, setattr, table, "write_refusal", None)
+            asyncio.get_running_loop().call_later(_FENCE_SECONDS, table.fences.discard, fence)
 
     async def _await_link(self, table: Table, peer: str, positions: dict[int, int]) -> None:
         name = LINK_PREFIX + peer
