@@ -48,9 +48,19 @@ class Member:
         """What it counts towards the size of a transaction."""
         return normalise_item(self.values) if self._inserted is None else self._inserted[1][1]
 
+    def simple_key(self, table: Table) -> bytes | None:
+        """A short way for the commonest SELECT. A key that does not fit is left for `Select` to refuse."""
+        try:
+            key = self.statement.whole_key(table.spec.schema, self.values)
+            return None if key is None else table.keys.key_in(key)
+        except (KeyError, Invalid):
+            return None
+
     def key_to_read(self, table: Table, operation: str) -> bytes:
         """It must name one item by its key, and ask nothing else of it."""
-        key = None if self.clauses.index else Select(self.statement, self.values, table, None).only_key
+        key = self.simple_key(table)
+        if key is None and not self.clauses.index:
+            key = Select(self.statement, self.values, table, None).only_key
         if key is None:
             raise Unplannable(
                 f"Select statements within {operation} must specify the primary key in the where clause."

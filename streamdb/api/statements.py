@@ -72,6 +72,10 @@ def _outside_a_transaction(request: ParameterizedStatement) -> Member:
 
 
 async def _select(service: Service, request: ExecuteStatement, member: Member, table: Table) -> bytes:
+    is_plain = not (request.limit or request.next_token or request.return_consumed_capacity in REPORTED)
+    if is_plain and (stored_key := member.simple_key(table)):
+        record = await table.get(stored_key)
+        return b'{"Items":[%b]}' % (b"" if record is None else member.shown(record))
     name, asked = member.clauses.index, (request.statement, request.parameters)
     index = None if name is None else await selecting.index_for(service, table, name, request.consistent_read)
     after = None if request.next_token is None else selecting.key_in_token(request.next_token, asked)

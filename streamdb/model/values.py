@@ -36,6 +36,7 @@ _BOOLEAN_WORDS = {
 }
 
 _ITEMS_WORTH_A_DECODER = 20
+_WRONG_JSON_TYPE = "An AttributeValue holds a JSON value of the wrong type"
 
 TOO_LARGE = "Item size has exceeded the maximum allowed size"
 TOO_LARGE_TO_UPDATE = "Item size to update has exceeded the maximum allowed size"
@@ -102,7 +103,14 @@ def normalise_item(item: Item) -> int:
         return _normalise_map(item, 1)
     except (AttributeError, LookupError, TypeError):
         # Letting a wrong JSON type trip over its first use is much cheaper than testing for it.
-        raise Malformed("An AttributeValue holds a JSON value of the wrong type") from None
+        raise Malformed(_WRONG_JSON_TYPE) from None
+
+
+def normalise_values(values: list[Value]) -> None:
+    try:
+        _normalise_values(values, 1)
+    except (AttributeError, LookupError, TypeError):
+        raise Malformed(_WRONG_JSON_TYPE) from None
 
 
 def check_attribute_name(name: str) -> None:

@@ -77,6 +77,16 @@ def branches_of(where: Call | None, schema: KeySchema | IndexSchema) -> list[Bra
     return _branches(where, names) if where is not None and _pins(where, names[0]) else None
 
 
+def key_placeholders(branches: list[Branch] | None, schema: KeySchema) -> list[tuple[str, str]] | None:
+    """Each key attribute's name and placeholder, if a WHERE clause is one equality on each and no more."""
+    if not branches or len(branches) > 1 or not branches[0].is_exact:
+        return None
+    bounds = branches[0].partition + branches[0].sort
+    if [each.operator for each in bounds] != ["="] * len(schema.attributes):
+        return None
+    return [(each.attribute, each.placeholders[0]) for each in bounds]
+
+
 def _pins(term: Node, partition: str) -> bool:
     assert isinstance(term, Call)
     if term.name in ("AND", "OR"):
@@ -138,13 +148,13 @@ class Target:
     def key(self, values: Item) -> Item:
         key: Item = {}
         for attribute, bounds in self._equalities:
-            contents = {bound.operands(attribute, values)[0] for bound in bounds}
-            if len(contents) > 1:
+            (content,) = bounds[0].operands(attribute, values)
+            if len(bounds) > 1 and {each.operands(attribute, values)[0] for each in bounds} != {content}:
                 raise Unplannable(
                     f"Multiple conditions on same key {attribute.name}. "
                     "Only single item Update/Insert/Delete are supported"
                 )
-            key[attribute.name] = {attribute.type: contents.pop()}
+            key[attribute.name] = {attribute.type: content}
         return key
 
 

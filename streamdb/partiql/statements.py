@@ -9,10 +9,10 @@ from streamdb.expressions.prepare import BoundedCache
 from streamdb.expressions.tree import Call, ExpressionError, Path, Placeholder
 from streamdb.model.errors import Invalid
 from streamdb.model.schema import IndexSchema, KeySchema
-from streamdb.model.values import SET_TYPES, Item, Value, normalise_item
+from streamdb.model.values import SET_TYPES, Item, Value, normalise_values
 from streamdb.partiql import tokens as tokenising
 from streamdb.partiql.parser import Parser
-from streamdb.partiql.plans import Branch, Target, branches_of
+from streamdb.partiql.plans import Branch, Target, branches_of, key_placeholders
 
 _LITERAL_STARTS = frozenset("'0123456789")
 
@@ -41,6 +41,7 @@ class Statement:
         self.projected = frozenset(path.attribute for path in clauses.columns or ())
         self._plan: tuple[KeySchema | IndexSchema | None, list[Branch] | None] = None, None
         self._target: tuple[KeySchema, Target] | None = None
+        self._lookup: tuple[KeySchema | None, list[tuple[str, str]] | None] = None, None
 
     def fits(self, tokens: list[str]) -> bool:
         return all(tokens[at] == token for at, token in self._fixed)
@@ -61,6 +62,14 @@ class Statement:
         if self._plan[0] is not schema:
             self._plan = schema, branches_of(self.clauses.where, schema)
         return self._plan[1]
+
+    def whole_key(self, schema: KeySchema, values: Item) -> Item | None:
+        """Unchecked, if it is a SELECT of one item by its key alone. That needs no plan."""
+        if self._lookup[0] is not schema:
+            is_simple = not (self.clauses.index or self.clauses.order)
+            self._lookup = schema, key_placeholders(self.branches(schema), schema) if is_simple else None
+        placeholders = self._lookup[1]
+        return None if placeholders is None else {name: values[each] for name, each in placeholders}
 
     def target(self, schema: KeySchema) -> Target:
         if self._target is None or self._target[0] is not schema:
@@ -95,8 +104,8 @@ _by_shape: BoundedCache[Statement] = BoundedCache()
 
 def prepare(text: str, parameters: list[Value] | None) -> tuple[Statement, Item]:
     """A statement, and the values of its placeholders."""
-    for parameter in parameters or ():
-        normalise_item({"?": parameter})
+    if parameters:
+        normalise_values(parameters)
     try:
         statement, tokens = _by_text.get(text) or _compile(text, is_reusable=parameters is not None)
         return statement, statement.bind(tokens, parameters or [])
