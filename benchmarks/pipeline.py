@@ -38,16 +38,20 @@ def write_steadily(url: str, count: int, per_second: int) -> list[float]:
     return latencies
 
 
-def _delivery(server: Server, seconds: int) -> list[list[str]]:
-    workloads.create_table(server, stream=True)
+def delay_row(label: str, written: Server, followed: Server, seconds: int) -> list[str]:
     count = seconds * WRITES_PER_SECOND
     with ProcessPoolExecutor(1) as writer:
         writer.submit(time.time).result()
-        with subscribe(server.url, TABLE, group="bench") as changes:
-            writes = writer.submit(write_steadily, server.url, count, WRITES_PER_SECOND)
+        with subscribe(followed.url, TABLE, group="bench") as changes:
+            writes = writer.submit(write_steadily, written.url, count, WRITES_PER_SECOND)
             delays = [time.time() - float(change.new["revision"]) for change in islice(changes, count)]
-    label = f"Write to subscriber at {WRITES_PER_SECOND:,} writes/s, p50 / p99 ms"
-    return [[label, report.percentiles(delays), f"the write itself: {report.percentiles(writes.result())}"]]
+    label += f" at {WRITES_PER_SECOND:,} writes/s, p50 / p99 ms"
+    return [label, report.percentiles(delays), f"the write itself: {report.percentiles(writes.result())}"]
+
+
+def _delivery(server: Server, seconds: int) -> list[list[str]]:
+    workloads.create_table(server, stream=True)
+    return [delay_row("Write to subscriber", server, server, seconds)]
 
 
 def _backlog(server: Server, _seconds: int) -> list[list[str]]:

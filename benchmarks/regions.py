@@ -2,19 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
-from itertools import islice
 
 from benchmarks import report, workloads, wrk
 from benchmarks.items import CONNECTIONS
-from benchmarks.pipeline import WRITES_PER_SECOND, write_steadily
+from benchmarks.pipeline import delay_row
 from benchmarks.servers import KEY, Server, running
 from benchmarks.workloads import TABLE
 from harness.proxy import Proxy
 from streamdb.cli.dev import introduce
 from streamdb.cli.remote import Remote
-from streamdb_consumers import subscribe
 
 _HERE, _THERE = "us-east-1", "eu-west-1"
 _LINK = f"/v1/tables/{TABLE}/replicas/{_THERE}"
@@ -23,7 +20,8 @@ _LINK = f"/v1/tables/{TABLE}/replicas/{_THERE}"
 def run(_peers: list[str], seconds: int) -> None:
     rows = []
     with _regions() as (here, there):
-        rows += _lag(here, there, seconds)
+        _add_replica(here)
+        rows.append(delay_row("Write to a subscriber in another region", here, there, seconds))
     with _regions() as (here, there):
         rows += _rates(here, there, seconds)
     report.table("Global tables", ["", "measured", "against"], rows)
@@ -46,18 +44,6 @@ def _add_replica(here: Server) -> None:
 
 def _wait(server: Server) -> None:
     Remote(server.url, KEY).call("POST", "/v1/wait", timeout_seconds=600)
-
-
-def _lag(here: Server, there: Server, seconds: int) -> list[list[str]]:
-    _add_replica(here)
-    count = seconds * WRITES_PER_SECOND
-    with ProcessPoolExecutor(1) as writer:
-        writer.submit(time.time).result()
-        with subscribe(there.url, TABLE, group="bench") as changes:
-            writes = writer.submit(write_steadily, here.url, count, WRITES_PER_SECOND)
-            delays = [time.time() - float(change.new["revision"]) for change in islice(changes, count)]
-    label = f"Write to a subscriber in another region at {WRITES_PER_SECOND:,} writes/s, p50 / p99 ms"
-    return [[label, report.percentiles(delays), f"the write itself: {report.percentiles(writes.result())}"]]
 
 
 def _rates(here: Server, there: Server, seconds: int) -> list[list[str]]:
