@@ -24,9 +24,10 @@ class Broker:
 
     def __init__(self, folder: Path, port: int, settings: Mapping[str, object]) -> None:
         self.port, self.address = port, f"127.0.0.1:{port}"
+        self.data = folder / "data"
         folder.mkdir()
         self._settings, self._log = folder / "server.properties", folder / "server.log"
-        lines = (f"{name}={value}\n" for name, value in {**settings, "log.dirs": folder / "data"}.items())
+        lines = (f"{name}={value}\n" for name, value in {**settings, "log.dirs": self.data}.items())
         self._settings.write_text("".join(lines))
         self.process: subprocess.Popen[bytes] | None = None
 

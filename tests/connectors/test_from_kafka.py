@@ -1,9 +1,11 @@
 import asyncio
 import random
+from contextlib import suppress
 
 import pytest
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import NewPartitions, RecordsToDelete
+from aiokafka.record.memory_records import MemoryRecords
 
 from streamdb.model.errors import Throttled
 from tests.support.connectors import connect, create, refusal_of, status
@@ -135,3 +137,30 @@ async def test_each_message_counts_once_through_void_commits_and_power_cuts(tmp_
         values = [int(record["dynamodb"]["NewImage"]["v"]["S"]) for record in await node.records(arn)]
         assert values == [n for n in range(1000) if n % 50]
         assert len(await node.dead_letters()) == 20
+
+
+async def test_markers_that_compaction_has_emptied_are_passed(server, table, topic, kafka):
+    await topic.create(
+        cleanup_policy="compact", segment_ms=1, min_cleanable_dirty_ratio=0, delete_retention_ms=0
+    )
+    # Kafka keeps the emptied marker of a transaction that a successor cut short, as after a crash.
+    settings = {"bootstrap_servers": topic.address, "transactional_id": topic.name}
+    async with AIOKafkaProducer(**settings) as crashed:
+        await crashed.begin_transaction()
+        await crashed.send_and_wait(topic.name, b"aborted", b"aborted")
+        await (successor := AIOKafkaProducer(**settings)).start()
+        await successor.stop()
+    async with asyncio.timeout(60), AIOKafkaProducer(bootstrap_servers=topic.address) as producer:
+        while not has_an_empty_marker(
+            kafka.broker, topic
+        ):  # Only a segment that has been rolled is compacted.
+            await producer.send_and_wait(topic.name, b'{"op":"c","after":{"pk":"a"}}', b'{"pk":"a"}')
+            await asyncio.sleep(0.05)
+    create(server, table, source=topic.url)
+    assert items_in(server, table) == [{"pk": "a"}]
+
+
+def has_an_empty_marker(broker, topic):
+    with suppress(FileNotFoundError):  # The cleaner replaces it.
+        batches = MemoryRecords((broker.data / f"{topic.name}-0" / f"{0:020}.log").read_bytes())
+        return any(batch.is_control_batch and not list(batch) for batch in iter(batches.next_batch, None))

@@ -2,9 +2,12 @@
 
 import asyncio
 import time
+from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import OffsetOutOfRangeError
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
 from streamdb.model.errors import Invalid, Unavailable
 from streamdb.model.limits import MB
@@ -15,6 +18,14 @@ from streamdb_connectors.sources import Incoming, Offsets, Source
 _WAIT_MILLIS = 200
 _WATCH_SECONDS = 5
 _MAX_MESSAGES = 5000
+
+
+def _is_abort_marker(_records: PartitionRecords, batch: Any) -> bool:
+    """Compaction can leave a marker's batch empty. Java's client passes it, and aiokafka would raise."""
+    return any(ControlRecord.parse(record.key) == ABORT_MARKER for record in batch)
+
+
+PartitionRecords._contains_abort_marker = _is_abort_marker
 
 
 class KafkaSource(Source):
