@@ -1,5 +1,6 @@
 """The formats of messages: from changes to JSON, and from JSON to writes."""
 
+from codecs import BOM_UTF8
 from typing import Any
 
 import msgspec
@@ -122,7 +123,7 @@ _READERS = {"debezium": _read_debezium, "dynamodb": _read_dynamodb, "flat": _rea
 
 def _document(text: bytes, part: str) -> Any:
     try:
-        document = plain.DECODER.decode(text)
+        document = plain.DECODER.decode(text.removeprefix(BOM_UTF8))
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise Invalid(f"The {part} is not JSON: {error}") from None
     # By default, Kafka Connect wraps each in its schema.

@@ -164,3 +164,12 @@ def has_an_empty_marker(broker, topic):
     with suppress(FileNotFoundError):  # The cleaner replaces it.
         batches = MemoryRecords((broker.data / f"{topic.name}-0" / f"{0:020}.log").read_bytes())
         return any(batch.is_control_batch and not list(batch) for batch in iter(batches.next_batch, None))
+
+
+async def test_a_byte_order_mark_is_ignored(server, table, topic):
+    await topic.create()
+    marked = (None, '{"pk":"a"}'.encode("utf-8-sig")), ('{"pk":"b"}'.encode("utf-8-sig"), None)
+    await topic.send((None, {"pk": "b"}), *marked)
+    create(server, table, source=topic.url, format="flat")
+    wait_until(lambda: items_in(server, table))
+    assert items_in(server, table) == [{"pk": "a"}]
