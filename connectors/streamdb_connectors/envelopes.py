@@ -127,8 +127,10 @@ def _document(text: bytes, part: str) -> Any:
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise Invalid(f"The {part} is not JSON: {error}") from None
     # By default, Kafka Connect wraps each in its schema.
-    is_wrapped = isinstance(document, dict) and document.keys() == {"schema", "payload"}
-    return document["payload"] if is_wrapped else document
+    match document:
+        case {"schema": {"type": _} | None, "payload": payload} if len(document) == 2:
+            return payload
+    return document
 
 
 def _object(document: Any, name: str) -> dict[str, Any]:

@@ -173,3 +173,17 @@ async def test_a_byte_order_mark_is_ignored(server, table, topic):
     create(server, table, source=topic.url, format="flat")
     wait_until(lambda: items_in(server, table))
     assert items_in(server, table) == [{"pk": "a"}]
+
+
+async def test_a_row_is_not_taken_for_a_wrapper(server, dynamodb, table_name, topic):
+    dynamodb.create_table(
+        TableName=table_name,
+        KeySchema=[{"AttributeName": "schema", "KeyType": "HASH"}],
+        AttributeDefinitions=[{"AttributeName": "schema", "AttributeType": "S"}],
+        BillingMode="PAY_PER_REQUEST",
+    )
+    await topic.create()
+    await topic.send((None, row := {"schema": "orders", "payload": {"schema": "other"}}))
+    create(server, table_name, source=topic.url, format="flat")
+    wait_for(server, table_name)
+    assert wait_until(lambda: server.http.get(f"/v1/tables/{table_name}/items").json()["items"]) == [row]
