@@ -58,7 +58,7 @@ class Import(ConnectorWorker):
         self.report(None)
 
     def _stage_some(self, format: Format, messages: list[Incoming]) -> int:
-        """Returns how many: up to the first that is bad, or is for an item that is written already."""
+        """Returns how many: a slice, up to the first that is bad, or whose item is written already."""
         self.check_is_current()
         writes: list[tuple[Table, Write]] = []
         refusal = None
@@ -93,13 +93,15 @@ class Import(ConnectorWorker):
 
 
 def _distinct_writes(table: Table, format: Format, messages: list[Incoming]) -> Iterator[tuple[Table, Write]]:
-    seen = set()
+    seen, size_bytes = set(), 0
     for message in messages:
         write = write_of(table, format, message.key, message.value)
         if write.stored_key in seen:
             return
         seen.add(write.stored_key)
         yield table, write
+        if (size_bytes := size_bytes + len(message.value or b"")) >= limits.SLICE_BYTES:
+            return
 
 
 class _Kept(Struct, omit_defaults=True):

@@ -1,6 +1,7 @@
 import asyncio
 import random
 from contextlib import suppress
+from itertools import pairwise
 
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -187,3 +188,15 @@ async def test_a_row_is_not_taken_for_a_wrapper(server, dynamodb, table_name, to
     create(server, table_name, source=topic.url, format="flat")
     wait_for(server, table_name)
     assert wait_until(lambda: server.http.get(f"/v1/tables/{table_name}/items").json()["items"]) == [row]
+
+
+async def test_large_messages_share_the_event_loop(node, topic):
+    await node.create_table()
+    await topic.create()
+    await topic.send(*(creating(str(n), v=["x" * 20] * 10_000) for n in range(12)))
+    await connect(node, topic.url, is_source=True)
+    checkpoint, seen = node.connectors.named("link").consumer.checkpoint, [0]
+    while seen[-1] < 12:
+        await asyncio.sleep(0)
+        seen.append(checkpoint.staged.offsets.get(0, 0))
+    assert max(after - before for before, after in pairwise(seen)) <= 6
