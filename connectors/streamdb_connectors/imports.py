@@ -7,7 +7,6 @@ takes effect exactly once. A bad message's dead letter shares a commit with its 
 import asyncio
 import base64
 from collections.abc import Iterator
-from contextlib import suppress
 
 from msgspec import Struct, json
 
@@ -25,6 +24,7 @@ from streamdb_connectors.workers import ConnectorWorker
 
 _THROTTLED_SECONDS = 0.05
 _SETTLE_POLL_SECONDS = 0.005
+_SETTLE_RETRY_SECONDS = 0.25
 
 
 class Import(ConnectorWorker):
@@ -84,8 +84,10 @@ class Import(ConnectorWorker):
         ends: Offsets | None = None
         while self._orders() is not None:
             if ends is None and self._source is not None:
-                with suppress(Exception):  # The worker meets the same trouble, and reports it.
+                try:
                     ends = await self._source.end_offsets()
+                except Exception:  # The worker meets the same trouble, and reports it.
+                    await asyncio.sleep(_SETTLE_RETRY_SECONDS)
             offsets = self.consumer.checkpoint.durable.offsets
             if ends is not None and all(offsets.get(number, 0) >= end for number, end in ends.items()):
                 return

@@ -200,3 +200,16 @@ async def test_large_messages_share_the_event_loop(node, topic):
         await asyncio.sleep(0)
         seen.append(checkpoint.staged.offsets.get(0, 0))
     assert max(after - before for before, after in pairwise(seen)) <= 6
+
+
+async def test_waiting_covers_new_partitions(server, table, topic):
+    await topic.create()
+    create(server, table, source=topic.url)
+    wait_for(server, table)
+    await topic.administer(lambda admin: admin.create_partitions({topic.name: NewPartitions(2)}))
+    while True:
+        async with AIOKafkaProducer(bootstrap_servers=topic.address) as producer:
+            if 1 in await producer.partitions_for(topic.name):
+                await producer.send_and_wait(topic.name, b'{"op":"c","after":{"pk":"a"}}', partition=1)
+                break
+    assert items_in(server, table) == [{"pk": "a"}]

@@ -85,17 +85,18 @@ class KafkaSource(Source):
 
     async def _watch(self) -> None:
         """aiokafka says nothing of a broker that is gone, or of new partitions, and can get stuck."""
-        if (partitions := await self._find_partitions()) != self._partitions:
+        ends = await self.end_offsets()
+        if (partitions := [TopicPartition(self._brokers.topic, n) for n in sorted(ends)]) != self._partitions:
             self._partitions, self._offsets = partitions, None
         elif self._behind_at is not None and self._behind_at == self._offsets:
             raise Unavailable("Kafka has messages, and has stopped sending them")
-        offsets, ends = self._offsets or {}, await self.end_offsets()
+        offsets = self._offsets or {}
         is_behind = any(offsets.get(number, 0) < end for number, end in ends.items())
         self._watched_seconds, self._behind_at = time.monotonic(), self._offsets if is_behind else None
 
     async def end_offsets(self) -> Offsets:
         assert self._consumer is not None
-        ends = await self._consumer.end_offsets(self._partitions)
+        ends = await self._consumer.end_offsets(await self._find_partitions())
         return {each.partition: end for each, end in ends.items()}
 
     def lag(self, offsets: Offsets) -> int:
