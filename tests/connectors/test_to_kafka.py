@@ -157,3 +157,11 @@ def test_the_destination_is_checked_at_once(server, table, topic):
     assert "did not create" in refusal_of(server, table, to=topic.url, options={"replicas": "3"})
     assert "no option 'acks'" in refusal_of(server, table, to=topic.url, options={"acks": "0"})
     assert server.admin.get(f"/v1/connectors/{table}").status_code == 404
+
+
+async def test_a_backlog_of_small_changes_fits_a_topic_with_a_low_limit(server, table, topic):
+    await topic.create(max_message_bytes=10_000)
+    put(server, table, *"abcdefgh", v="x" * 2000)
+    create(server, table, to=topic.url, start="oldest")
+    wait_for(server, table)
+    assert len(await topic.envelopes()) == 8

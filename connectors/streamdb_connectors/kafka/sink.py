@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import (
     GroupCoordinatorNotAvailableError,
     KafkaError,
@@ -81,11 +82,12 @@ class KafkaSink(Sink):
         async with self._brokers.admin() as admin:
             if await self._brokers.partitions(admin) is None:
                 await self._create_topic(admin)
+            batch_bytes = await self._batch_bytes(admin)
         self._producer = _Producer(
             **self._brokers.settings,
             transactional_id=self._id,
             compression_type=None if self.options.compression == "none" else self.options.compression,
-            max_batch_size=_BATCH_BYTES,
+            max_batch_size=batch_bytes,
             # A transaction cannot begin until the broker has finished the last, which takes a moment.
             retry_backoff_ms=2,
         )
@@ -104,6 +106,13 @@ class KafkaSink(Sink):
             raise Unavailable(
                 f"Kafka did not create the topic {self._topic}: {reason[0] or for_code(code)()}"
             )
+
+    async def _batch_bytes(self, admin: AIOKafkaAdminClient) -> int:
+        """A topic's limit is for a whole batch, which compression can enlarge. Not every user may see it."""
+        asked = ConfigResource(ConfigResourceType.TOPIC, self._topic, {"max.message.bytes": None})
+        (reply,) = await admin.describe_configs([asked])
+        ((*_, settings),) = reply.resources
+        return min([_BATCH_BYTES, *(int(value) * 9 // 10 for _, value, *_ in settings)])
 
     async def committed_attempt(self, delivery: Delivery) -> int | None:
         offsets = await self._step(self._fetch_offsets())
