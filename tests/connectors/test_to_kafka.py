@@ -165,3 +165,8 @@ async def test_a_backlog_of_small_changes_fits_a_topic_with_a_low_limit(server, 
     create(server, table, to=topic.url, start="oldest")
     wait_for(server, table)
     assert len(await topic.envelopes()) == 8
+
+
+def test_choices_may_be_in_capitals(server, table, topic, kafka):
+    options = kafka.login | {"sasl": "SCRAM-SHA-512", "compression": "ZSTD"}
+    create(server, table, to=f"kafka://{kafka.secure_address}/{topic.name}", options=options)

@@ -5,18 +5,19 @@ import re
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import SplitResult, unquote
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import create_conn
 from aiokafka.errors import KafkaConnectionError, KafkaError, UnknownTopicOrPartitionError, for_code
-from pydantic import SecretStr
+from pydantic import BeforeValidator, SecretStr
 
 from streamdb.model.errors import Invalid, Unavailable
 from streamdb_connectors.sinks import Options
 
 REQUEST_SECONDS = 15
+ANY_CASE = BeforeValidator(str.lower)
 _ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})", re.ASCII)
 _is_topic = re.compile(r"/(?!\.{1,2}$)[\w.-]{1,249}", re.ASCII).fullmatch
 
@@ -29,7 +30,7 @@ class BrokerOptions(Options):
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
-    sasl: Literal["plain", "scram-sha-256", "scram-sha-512"] | None = None
+    sasl: Annotated[Literal["plain", "scram-sha-256", "scram-sha-512"], ANY_CASE] | None = None
     username: str | None = None
     password: SecretStr | None = None
 

@@ -7,7 +7,7 @@ that has no members. A new producer fences the last, and settles its transaction
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
@@ -25,7 +25,7 @@ from pydantic import Field
 
 from streamdb.model.errors import Unavailable
 from streamdb.model.limits import KB, MB
-from streamdb_connectors.kafka.brokers import REQUEST_SECONDS, BrokerOptions, Brokers
+from streamdb_connectors.kafka.brokers import ANY_CASE, REQUEST_SECONDS, BrokerOptions, Brokers
 from streamdb_connectors.sinks import Delivery, Message, Sink
 
 MESSAGE_BYTES = 8 * MB
@@ -40,7 +40,7 @@ _partition_of = DefaultPartitioner()
 
 
 class SinkOptions(BrokerOptions):
-    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "none"
+    compression: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], ANY_CASE] = "none"
     partitions: int | None = Field(None, ge=1, le=10_000)
     replicas: int | None = Field(None, ge=1, le=100)
     compact: bool = False
