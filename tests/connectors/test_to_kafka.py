@@ -1,11 +1,14 @@
 import asyncio
 import json
 from decimal import Decimal
+from urllib.parse import urlsplit
 
 import pytest
 from aiokafka.partitioner import DefaultPartitioner
 
 from harness import free_ports
+from streamdb.model.errors import Invalid
+from streamdb_connectors.kafka.brokers import BrokerOptions, Brokers
 from tests.support.connectors import assert_rebuilds, create, exact_json, refusal_of, status
 from tests.support.events import put
 from tests.support.functions import wait_for
@@ -170,3 +173,8 @@ async def test_a_backlog_of_small_changes_fits_a_topic_with_a_low_limit(server, 
 def test_choices_may_be_in_capitals(server, table, topic, kafka):
     options = kafka.login | {"sasl": "SCRAM-SHA-512", "compression": "ZSTD"}
     create(server, table, to=f"kafka://{kafka.secure_address}/{topic.name}", options=options)
+
+
+def test_a_port_does_not_wrap_round():
+    with pytest.raises(Invalid, match="HOST:PORT"):
+        Brokers(urlsplit("kafka://127.0.0.1:65536/t"), BrokerOptions())

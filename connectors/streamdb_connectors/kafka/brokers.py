@@ -38,7 +38,9 @@ class BrokerOptions(Options):
 class Brokers:
     def __init__(self, url: SplitResult, options: BrokerOptions) -> None:
         addresses = list(map(_ADDRESS.fullmatch, (hosts := url.netloc.rpartition("@")[2]).split(",")))
-        self._addresses = [(each[1].strip("[]"), int(each[2])) for each in addresses if each]
+        self._addresses = [
+            (each[1].strip("[]"), int(each[2])) for each in addresses if each and int(each[2]) < 2**16
+        ]
         if len(self._addresses) < len(addresses) or not _is_topic(url.path) or url.query or url.fragment:
             raise Invalid(
                 "Kafka's URL is kafka://HOST:PORT/TOPIC, with commas between several brokers. A topic's name "
