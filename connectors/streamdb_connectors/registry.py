@@ -81,8 +81,7 @@ class Connectors:
             raise LimitExceeded(f"A table can have at most {limits.CONNECTORS} connectors")
         if spec.is_source and (spec.filters or spec.local_only or start not in ("oldest", "latest")):
             raise Invalid("A connector from Kafka takes every message, and starts at `oldest` or `latest`")
-        if any(each.url == spec.url and each.is_source != spec.is_source for each in table.spec.connectors):
-            raise Invalid("The table would read its own changes back, without end")
+        _check_makes_no_loop(table, spec)
         compile_patterns(spec.filters)
 
     async def update(self, name: str, url: str | None, options: dict[str, str | None]) -> Connector:
@@ -96,6 +95,7 @@ class Connectors:
         table, current = await self.settled(name)
         if current != old:
             raise InUse(f"The connector {name} was changed meanwhile. Try again.")
+        _check_makes_no_loop(table, new)
         connectors = tuple(new if each == old else each for each in table.spec.connectors)
         await self._catalog.change(table, replace(table.spec, connectors=connectors))
         return Connector(table, new)
@@ -120,6 +120,11 @@ class Connectors:
             return await self.dead_letters.note_failure(letter, far_end.explain(error))
         await self.dead_letters.delete(summary)
         return None
+
+
+def _check_makes_no_loop(table: Table, spec: ConnectorSpec) -> None:
+    if any(each.url == spec.url and each.is_source != spec.is_source for each in table.spec.connectors):
+        raise Invalid("The table would read its own changes back, without end")
 
 
 async def _write_once(far_end: FarEnd[Sink], letter: Letter) -> None:

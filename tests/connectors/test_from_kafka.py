@@ -213,3 +213,11 @@ async def test_waiting_covers_new_partitions(server, table, topic):
                 await producer.send_and_wait(topic.name, b'{"op":"c","after":{"pk":"a"}}', partition=1)
                 break
     assert items_in(server, table) == [{"pk": "a"}]
+
+
+async def test_an_update_cannot_make_a_loop(server, table, topic, tmp_path):
+    await topic.create()
+    create(server, table, source=topic.url)
+    create(server, table, f"{table}-out", to=tmp_path.as_uri())
+    reply = server.admin.patch(f"/v1/connectors/{table}-out", json={"url": topic.url})
+    assert reply.status_code == 400 and "its own changes back" in reply.text
