@@ -84,7 +84,7 @@ def update(
     endpoint: EndpointOption = None,
 ) -> None:
     """Change a connector's address or options. It keeps its place."""
-    options = dict.fromkeys(unset or ()) | _options(option, secret)
+    options = {each.replace("-", "_"): None for each in unset or ()} | _options(option, secret)
     _print(Remote.find(endpoint).call("PATCH", path_of(_CONNECTORS, name), {"url": url, "options": options}))
 
 

@@ -33,6 +33,8 @@ def test_a_connectors_life(server, table, tmp_path):
     assert "roll_time" in run("update", table, "-o", "roll_time=soon", fails=True)
     run("update", table, "--url", (tmp_path / "new").as_uri(), "-o", "roll-time=1s")
     assert "roll_time=1s" in run("status", table)
+    run("update", table, "--unset", "roll-time")
+    assert "roll_time" not in run("status", table)
     run("resume", table)
     wait_for(server, table)
     assert len(list(tmp_path.glob("new/*/*.jsonl.gz"))) == 1
