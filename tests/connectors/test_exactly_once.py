@@ -1,7 +1,10 @@
 """The server, the network or the broker fails at each step of a Kafka transaction."""
 
+import asyncio
+import gc
 import itertools
 import shutil
+import signal
 import threading
 
 import pytest
@@ -9,7 +12,7 @@ import pytest
 from tests.support.connectors import assert_rebuilds, connect, create, status
 from tests.support.events import put
 from tests.support.functions import wait_for
-from tests.support.node import HOUR, running_node, until
+from tests.support.node import HOUR, let_others_run, running_node, until
 from tests.support.server import wait_until
 from tests.support.tables import table_request
 
@@ -138,3 +141,39 @@ async def test_a_folder_that_went_back_in_time_is_reported(start_server, tmp_pat
     assert server.run("consumer", "rewind", "things", "connector:things", "--to", "snapshot").returncode == 0
     wait_for(server, "things")
     assert [each["op"] for each in await topic.envelopes()] == ["c", "r"]
+
+
+@pytest.mark.parametrize("step", STEPS)
+async def test_a_broken_transaction_logs_no_traceback(node, kafka, topic, step, caplog):
+    await node.create_table()
+    await connect(node, f"kafka://127.0.0.1:{kafka.proxy.port}/{topic.name}")
+    gc.collect()
+    caplog.clear()
+    trap = Trap(kafka.proxy, step, False, lambda: None)
+    await node.put("a")
+    await node.wait()
+    gc.collect()  # That is when asyncio reports an error that nobody looked at.
+    assert trap.sprung.is_set() and "Traceback" not in caplog.text
+
+
+async def test_a_pause_in_a_transaction_logs_no_traceback(node, kafka, topic, caplog):
+    await node.create_table()
+    await connect(node, topic.url)
+    await node.put("a")
+    await node.wait()
+    gc.collect()
+    caplog.clear()
+    kafka.broker.process.send_signal(signal.SIGSTOP)
+    try:
+        await node.put("b")
+        await until(lambda: node.connectors.named("link").consumer.checkpoint.durable.attempts)
+        await let_others_run()
+        await node.set_paused("connector:link", True)
+        await until(lambda: not any("Sender" in repr(task.get_coro()) for task in asyncio.all_tasks()))
+    finally:
+        kafka.broker.process.send_signal(signal.SIGCONT)
+    await node.set_paused("connector:link", False)
+    await node.wait()
+    gc.collect()
+    assert "Traceback" not in caplog.text
+    assert [each["after"]["pk"] for each in await topic.envelopes()] == ["a", "b"]

@@ -23,6 +23,10 @@ _is_topic = re.compile(r"/(?!\.{1,2}$)[\w.-]{1,249}", re.ASCII).fullmatch
 
 # It logs each retry. A connector reports its own trouble, once.
 logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+# When a producer fails, so do futures of its own that nobody awaits, and asyncio logs each with a traceback.
+logging.getLogger("asyncio").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], KafkaError))
+)
 
 
 class BrokerOptions(Options):
