@@ -7,10 +7,15 @@ from decimal import Decimal
 import duckdb
 import obstore
 import pytest
+from obstore.exceptions import AlreadyExistsError
 
 from harness import s3
 from harness.proxy import Proxy
+from streamdb.engine.catalog import new_id
+from streamdb.model.connectors import ConnectorSpec
 from streamdb.model.errors import Refusal, Throttled
+from streamdb_connectors.ends import FarEnd
+from streamdb_connectors.sinks import Delivery
 from tests.support.connectors import assert_rebuilds, connect, create, exact_json, refusal_of, status
 from tests.support.events import put
 from tests.support.functions import wait_for
@@ -159,3 +164,18 @@ def test_a_folder_that_cannot_be_used_is_refused(server, table, tmp_path):
     assert "Not a directory" in refusal_of(server, table, to=(tmp_path / "file" / "below").as_uri())
     assert "whole path" in refusal_of(server, table, to="file://relative/folder")
     assert "roll_size" in refusal_of(server, table, to=tmp_path.as_uri(), options={"roll_size": "large"})
+
+
+@pytest.mark.parametrize("scheme", ["file", "s3"])
+async def test_a_late_attempt_replaces_no_file(request, tmp_path, scheme):
+    url, options = tmp_path.as_uri(), {}
+    if scheme == "s3":
+        endpoint = f"http://127.0.0.1:{request.getfixturevalue('s3_port')}"
+        url, options = f"s3://{s3.BUCKET}/late", LOGIN | {"endpoint": endpoint}
+    far_end = FarEnd(ConnectorSpec(new_id(), "link", url, False, "flat", options))
+    first, second = (Delivery(run=0, number=1, time_seconds=1, attempt=attempt) for attempt in (1, 2))
+    async with far_end.opened() as late, far_end.opened() as sink:
+        await sink.commit(second)
+        with pytest.raises(AlreadyExistsError):
+            await late.commit(first)
+        assert await sink.committed_attempt(first) == 2

@@ -8,6 +8,8 @@ import pytest
 from standardwebhooks import Webhook
 
 from harness import free_ports
+from streamdb.model.connectors import ConnectorSpec
+from streamdb_connectors.ends import FarEnd
 from tests.support.connectors import assert_rebuilds, create, refusal_of, status
 from tests.support.events import put
 from tests.support.functions import dead_letters, wait_for
@@ -145,3 +147,10 @@ def test_refusals_name_no_secret(server, table, hook):
     assert "24 to 64 bytes" in short and "c2hvcnQ" not in short
     assert "a-token" not in refusal_of(server, table, to="http:///a-token")
     assert "must begin with" in refusal_of(server, table, to="ftp://127.0.0.1/")
+
+
+def test_secrets_that_a_library_quotes_are_hidden():
+    url = "http://ada:a%20password@127.0.0.1/a-token?key=a-query"
+    far_end = FarEnd(ConnectorSpec(b"id", "link", url, False, "flat", {"secret": SECRETS[0]}))
+    shown = far_end.explain(OSError(f"{url} refused a password and {SECRETS[0]}"))
+    assert shown == "OSError: http://***@127.0.0.1***?*** refused *** and ***"
