@@ -46,6 +46,7 @@ class Export(ConnectorWorker):
     async def work(self, spec: ConnectorSpec) -> None:
         self._far_end, self._envelopes = FarEnd[Sink](spec), Envelopes(self.service, spec)
         async with self._far_end.opened() as self._sink:
+            self.check_identity(spec, self._sink)
             if self._sink.is_exactly_once:
                 await self._recover()
             self._reader = Reader(self.table, may_repeat=not self._sink.is_exactly_once)

@@ -32,6 +32,7 @@ class Import(ConnectorWorker):
 
     async def work(self, spec: ConnectorSpec) -> None:
         async with FarEnd[Source](spec).opened() as source:
+            self.check_identity(spec, source)
             self._source = source
             try:
                 while True:

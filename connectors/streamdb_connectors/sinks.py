@@ -63,6 +63,8 @@ class End:
     """
 
     options_type: ClassVar[type[Options]] = Options
+    identity: str | None = None
+    """For `open` to set, to what would differ if the far end were deleted and made anew."""
 
     def __init__(self, name: str, unique_name: str, url: str, format: str, options: Options) -> None:
         self.name, self.format, self.options = name, format, options

@@ -4,6 +4,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
+from xxhash import xxh3_64_hexdigest
+
 from streamdb.api import Service
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.table import Table
@@ -11,7 +13,7 @@ from streamdb.model.connectors import ConnectorSpec
 from streamdb.model.errors import Trimmed
 from streamdb.storage.records import Checkpoint
 from streamdb_connectors.ends import FarEnd
-from streamdb_connectors.sinks import Lost, Unwanted
+from streamdb_connectors.sinks import End, Lost, Unwanted
 from streamdb_consumers.dead_letters import Condition, DeadLetters, Letter, Summary, new_letter_id
 from streamdb_consumers.runtime import Worker
 
@@ -81,6 +83,18 @@ class ConnectorWorker(Worker):
         elif self.consumer.error is None:
             logger.warning("The %s is held up: %s", self.consumer.spec.name.replace(":", " "), problem)
         self.consumer.error = problem
+
+    def check_identity(self, spec: ConnectorSpec, end: End) -> None:
+        """A rewind accepts another, and so does a sink's new address."""
+        if end.identity is None:
+            return
+        checkpoint = self.consumer.checkpoint.staged
+        scope = xxh3_64_hexdigest(b"" if spec.is_source else spec.url.encode(), checkpoint.rewinds)
+        if checkpoint.far_end[0] != scope:
+            self.edit().far_end = scope, end.identity
+        elif checkpoint.far_end[1] != end.identity:
+            start = "oldest" if spec.is_source else "snapshot"
+            raise Lost(f"Its far end was deleted and made anew. Rewind the connector to `{start}`.")
 
     def check_is_current(self) -> None:
         if self.consumer.checkpoint.staged.cursors is not self._cursors:

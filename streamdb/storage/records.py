@@ -217,6 +217,8 @@ class Checkpoint(Struct, omit_defaults=True):
     deliveries: int = 0
     """That a sink has committed. `attempts` are at the next."""
     attempts: tuple[Attempt, ...] = ()
+    far_end: tuple[str, str] = "", ""
+    """A connector's: for which address and rewind it was noted, and its identity."""
     offsets: dict[int, int] = {}
     """A source's next message in each of its partitions. Replaced, never changed in place."""
 

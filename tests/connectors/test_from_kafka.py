@@ -221,3 +221,26 @@ async def test_an_update_cannot_make_a_loop(server, table, topic, tmp_path):
     create(server, table, f"{table}-out", to=tmp_path.as_uri())
     reply = server.admin.patch(f"/v1/connectors/{table}-out", json={"url": topic.url})
     assert reply.status_code == 400 and "its own changes back" in reply.text
+
+
+async def test_a_topic_that_is_made_anew_fails_its_connectors(server, make_table, topic):
+    original, copy = make_table(), make_table()
+    create(server, original, to=topic.url)
+    create(server, copy, source=topic.url)
+    put(server, original, "a")
+    wait_until(lambda: items_in(server, copy))
+    for name in (original, copy):
+        server.admin.post(f"/v1/connectors/{name}/pause")
+    await topic.administer(lambda admin: admin.delete_topics([topic.name]))
+    while topic.name in await topic.administer(lambda admin: admin.list_topics()):
+        await asyncio.sleep(0.01)
+    await topic.create()
+    await topic.send(*map(creating, "bcdef"))
+
+    for name, start in ((original, "snapshot"), (copy, "oldest")):
+        server.admin.post(f"/v1/connectors/{name}/resume")
+        wait_until(lambda: status(server, name)["state"] == "failed")  # noqa: B023
+        assert "made anew" in status(server, name)["error"]
+        server.admin.post(f"/v1/tables/{name}/consumers/connector:{name}/rewind", json={"to": start})
+        wait_for(server, name)
+    assert len(items_in(server, copy)) == 6

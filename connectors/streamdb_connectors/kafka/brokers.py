@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal
 from urllib.parse import SplitResult, unquote
 
-from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import create_conn
-from aiokafka.errors import KafkaConnectionError, KafkaError, UnknownTopicOrPartitionError, for_code
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from pydantic import BeforeValidator, SecretStr
 
 from streamdb.model.errors import Invalid, Unavailable
+from streamdb_connectors.kafka.topics import Admin
 from streamdb_connectors.sinks import Options
 
 REQUEST_SECONDS = 15
@@ -59,8 +59,8 @@ class Brokers:
         }
 
     @asynccontextmanager
-    async def admin(self) -> AsyncIterator[AIOKafkaAdminClient]:
-        admin = AIOKafkaAdminClient(**self.settings)
+    async def admin(self) -> AsyncIterator[Admin]:
+        admin = Admin(**self.settings)
         try:
             try:
                 await admin.start()
@@ -83,18 +83,6 @@ class Brokers:
         except (OSError, KafkaError) as error:
             reason = str(error)
         return f"Cannot reach Kafka at {host}:{port}: {reason}"
-
-    async def partitions(self, admin: AIOKafkaAdminClient) -> list[int] | None:
-        """None if the topic does not exist. Asking for it by name could make a broker create it."""
-        for topic in await admin.describe_topics():
-            if (
-                topic["topic"] == self.topic
-                and (error := for_code(topic["error_code"])) is not UnknownTopicOrPartitionError
-            ):
-                if topic["error_code"]:
-                    raise error(self.topic)
-                return sorted(each["partition"] for each in topic["partitions"])
-        return None
 
 
 def _security_of(url: SplitResult, options: BrokerOptions) -> dict[str, Any]:

@@ -80,8 +80,11 @@ class KafkaSink(Sink):
         self._brokers, self._id = Brokers(self.url, self.options), f"streamdb-{self.unique_name}"
         self._topic, self._anchor = self._brokers.topic, TopicPartition(self._brokers.topic, 0)
         async with self._brokers.admin() as admin:
-            if await self._brokers.partitions(admin) is None:
+            if (topic := await admin.find_topic(self._topic)) is None:
                 await self._create_topic(admin)
+                while (topic := await admin.find_topic(self._topic)) is None:
+                    await asyncio.sleep(_LOADING_SECONDS)
+            self.identity = topic.id
             batch_bytes = await self._batch_bytes(admin)
         self._producer = _Producer(
             **self._brokers.settings,

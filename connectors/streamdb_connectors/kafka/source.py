@@ -51,9 +51,12 @@ class KafkaSource(Source):
 
     async def _find_partitions(self) -> list[TopicPartition]:
         async with self._brokers.admin() as admin:
-            if (numbers := await self._brokers.partitions(admin)) is None:
-                raise Invalid(f"Kafka has no topic {self._brokers.topic}, or none that this user may read")
-        return [TopicPartition(self._brokers.topic, number) for number in numbers]
+            if (topic := await admin.find_topic(self._brokers.topic)) is None:
+                raise Invalid(f"Kafka has no topic {self._brokers.topic}")
+        if self.identity not in (None, topic.id):
+            raise Unavailable("The topic has been made anew")  # The next opening tells what follows.
+        self.identity = topic.id
+        return [TopicPartition(self._brokers.topic, number) for number in topic.partitions]
 
     async def read(self, offsets: Offsets) -> tuple[list[Incoming], Offsets]:
         assert self._consumer is not None
