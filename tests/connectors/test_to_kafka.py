@@ -5,10 +5,13 @@ from urllib.parse import urlsplit
 
 import pytest
 from aiokafka.partitioner import DefaultPartitioner
+from hypothesis import given
+from hypothesis import strategies as st
 
 from harness import free_ports
 from streamdb.model.errors import Invalid
 from streamdb_connectors.kafka.brokers import BrokerOptions, Brokers
+from streamdb_connectors.kafka.partitions import partition_of
 from tests.support.connectors import assert_rebuilds, create, exact_json, refusal_of, status
 from tests.support.events import put
 from tests.support.functions import wait_for
@@ -78,6 +81,11 @@ async def test_filters_partitions_and_compression(server, table, topic, compress
     records = await topic.read()
     assert sorted(int(json.loads(record.key)["pk"]) for record in records) == list(range(0, 20, 2))
     assert all(each.partition == DefaultPartitioner()(each.key, [0, 1, 2], []) for each in records)
+
+
+@given(st.binary(max_size=60), st.integers(1, 1000))
+def test_keys_go_where_other_clients_send_them(message_key, count):
+    assert partition_of(message_key, count) == DefaultPartitioner()(message_key, range(count), [])
 
 
 async def test_two_of_the_largest_images_fit(server, table, topic):

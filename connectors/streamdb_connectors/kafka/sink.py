@@ -19,13 +19,13 @@ from aiokafka.errors import (
     TopicAlreadyExistsError,
     for_code,
 )
-from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.producer.message_accumulator import BatchBuilder
 from pydantic import Field
 
 from streamdb.model.errors import Unavailable
 from streamdb.model.limits import KB, MB
 from streamdb_connectors.kafka.brokers import ANY_CASE, REQUEST_SECONDS, BrokerOptions, Brokers
+from streamdb_connectors.kafka.partitions import partition_of
 from streamdb_connectors.sinks import Delivery, Message, Sink
 
 MESSAGE_BYTES = 8 * MB
@@ -36,7 +36,6 @@ _STEP_SECONDS = 2 * REQUEST_SECONDS
 _ABORT_SECONDS = 2
 _LOADING_SECONDS = 0.05
 _UNKNOWN_ATTEMPT = -1
-_partition_of = DefaultPartitioner()
 
 
 class SinkOptions(BrokerOptions):
@@ -95,7 +94,7 @@ class KafkaSink(Sink):
             retry_backoff_ms=2,
         )
         await self._step(self._producer.start())
-        self._partitions = sorted(await self._step(self._producer.partitions_for(self._topic)))
+        self._partition_count = len(await self._step(self._producer.partitions_for(self._topic)))
         self._batches: dict[int, BatchBuilder] = {}
 
     async def _create_topic(self, admin: AIOKafkaAdminClient) -> None:
@@ -139,9 +138,9 @@ class KafkaSink(Sink):
                 await asyncio.sleep(_LOADING_SECONDS)
 
     async def write(self, messages: list[Message]) -> None:
-        partitions, is_flat = self._partitions, self.format == "flat"
+        count, is_flat = self._partition_count, self.format == "flat"
         for message in messages:
-            partition = _partition_of(message.key, partitions, ()) if len(partitions) > 1 else 0
+            partition = partition_of(message.key, count) if count > 1 else 0
             records: list[tuple[bytes, bytes | None]] = [(message.id, message.value)]
             if message.is_delete:
                 records = [(message.id, None)] if is_flat else [*records, (message.id + b"-tombstone", None)]
