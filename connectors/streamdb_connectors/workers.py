@@ -9,6 +9,7 @@ from xxhash import xxh3_64_hexdigest
 from streamdb.api import Service
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.table import Table
+from streamdb.model.backoff import Backoff
 from streamdb.model.connectors import ConnectorSpec
 from streamdb.model.errors import Trimmed
 from streamdb.storage.records import Checkpoint
@@ -31,7 +32,7 @@ class ConnectorWorker(Worker):
     def __init__(self, service: Service, dead_letters: DeadLetters, table: Table, consumer: Consumer) -> None:
         super().__init__(service.catalog, table, consumer)
         self.service, self._dead_letters = service, dead_letters
-        self._backoff_seconds = _FIRST_BACKOFF_SECONDS
+        self._backoff = Backoff(_FIRST_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS)
 
     async def work(self, spec: ConnectorSpec) -> None:
         """Open the far end, and go on from the checkpoint."""
@@ -73,13 +74,12 @@ class ConnectorWorker(Worker):
                         checkpoint.cursors, checkpoint.failure = {}, explanation
                     elif isinstance(error, Unwanted):
                         self.edit().paused = True
-            await asyncio.sleep(self._backoff_seconds)
-            self._backoff_seconds = min(2 * self._backoff_seconds, _MAX_BACKOFF_SECONDS)
+            await asyncio.sleep(self._backoff.next_seconds())
 
     def report(self, problem: str | None) -> None:
         """None says that all is well."""
         if problem is None:
-            self._backoff_seconds = _FIRST_BACKOFF_SECONDS
+            self._backoff.reset()
         elif self.consumer.error is None:
             logger.warning("The %s is held up: %s", self.consumer.spec.name.replace(":", " "), problem)
         self.consumer.error = problem

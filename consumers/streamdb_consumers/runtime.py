@@ -9,6 +9,7 @@ from functools import partial
 from streamdb.engine.catalog import Catalog
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.table import Table
+from streamdb.model.backoff import Backoff
 from streamdb.model.errors import Fault, Refusal
 from streamdb.model.tables import ConsumerKind
 
@@ -108,7 +109,7 @@ class _Supervisor:
         self.worker = new_worker()
 
     async def run(self) -> None:
-        backoff_seconds = _FIRST_BACKOFF_SECONDS
+        backoff = Backoff(_FIRST_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS)
         while True:
             started = time.monotonic()
             try:
@@ -116,10 +117,9 @@ class _Supervisor:
             except Exception as error:
                 self._report(error)
             if time.monotonic() - started > _MAX_BACKOFF_SECONDS:
-                backoff_seconds = _FIRST_BACKOFF_SECONDS
+                backoff.reset()
             self.worker = self._new_worker()
-            await asyncio.sleep(backoff_seconds)
-            backoff_seconds = min(2 * backoff_seconds, _MAX_BACKOFF_SECONDS)
+            await asyncio.sleep(backoff.next_seconds())
 
     def _report(self, error: Exception) -> None:
         while isinstance(error, ExceptionGroup):

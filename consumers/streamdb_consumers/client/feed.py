@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import msgspec
 
+from streamdb.model.backoff import Backoff
 from streamdb_consumers.client.api import Api, StreamdbError, table_path
 
 logger = logging.getLogger("streamdb")
@@ -66,19 +67,18 @@ class Feed:
                 connected.shutdown(socket.SHUT_RDWR)
 
     def _run(self, listener: Listener, connection: Iterator[None]) -> None:
-        backoff_seconds = _FIRST_BACKOFF_SECONDS
+        backoff = Backoff(_FIRST_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS)
         while True:
             try:
                 for _ in connection:
-                    backoff_seconds = _FIRST_BACKOFF_SECONDS
+                    backoff.reset()
             except StreamdbError as error:
                 if self._stopped.is_set() or not listener.disconnected(error):
                     return
-                if backoff_seconds == _FIRST_BACKOFF_SECONDS:
+                if backoff.is_fresh:
                     logger.warning("Subscribing again: %s", error)
-            if self._stopped.wait(backoff_seconds):
+            if self._stopped.wait(backoff.next_seconds()):
                 return
-            backoff_seconds = min(2 * backoff_seconds, _MAX_BACKOFF_SECONDS)
             connection = self._connect(listener)
 
     def _connect(self, listener: Listener) -> Iterator[None]:

@@ -18,6 +18,7 @@ from streamdb.engine.consumers import Consumer, Cursors
 from streamdb.engine.pacing import Pacer
 from streamdb.engine.table import Table
 from streamdb.model import limits
+from streamdb.model.backoff import Backoff
 from streamdb.model.errors import Refusal, Unavailable
 from streamdb.model.replication import LINK_PREFIX
 from streamdb.model.tables import MICROS_PER_SECOND
@@ -63,7 +64,7 @@ class Link(Worker):
         self._closed_micros = 0
         self._accepted_micros = 0
         """The last reading of this region's clock that the peer found plausible."""
-        self._backoff_seconds = FIRST_BACKOFF_SECONDS
+        self._backoff = Backoff(FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
 
     async def run(self) -> None:
         with self.table.watched() as self._changed:
@@ -78,8 +79,7 @@ class Link(Worker):
                     finally:
                         for each in self._sent:
                             each.answer.cancel()
-                    await asyncio.sleep(self._backoff_seconds)
-                    self._backoff_seconds = min(2 * self._backoff_seconds, MAX_BACKOFF_SECONDS)
+                    await asyncio.sleep(self._backoff.next_seconds())
 
     def _note(self, refusal: Refusal) -> None:
         if self.consumer.error is None:
@@ -88,7 +88,8 @@ class Link(Worker):
 
     def _note_success(self) -> None:
         """An answer alone is none: a peer with a full disk takes all but rows."""
-        self.consumer.error, self._backoff_seconds = None, FIRST_BACKOFF_SECONDS
+        self.consumer.error = None
+        self._backoff.reset()
 
     async def _beat(self) -> None:
         while True:
