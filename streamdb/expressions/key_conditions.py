@@ -1,10 +1,8 @@
 """Key condition expressions: one partition key, and at most one range of sort keys."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
-from streamdb.expressions.tree import MIRRORED, Call, ExpressionError, Node, Path, Placeholder
+from streamdb.expressions.tree import MIRRORED, Call, ExpressionError, Path, Placeholder, conjuncts
 from streamdb.model.errors import Invalid, invalid_parameter
 from streamdb.model.schema import IndexSchema, KeyAttribute, KeySchema
 from streamdb.model.values import Item
@@ -26,7 +24,9 @@ class _Term(Struct, frozen=True):
 class KeyCondition:
     def __init__(self, condition: Call) -> None:
         self._terms: dict[str, _Term] = {}
-        for comparison in _conjuncts(condition):
+        for comparison in conjuncts(condition):
+            if comparison.name not in _OPERATORS:
+                raise Invalid(f"Invalid operator used in KeyConditionExpression: {comparison.name}")
             attribute, term = _as_term(comparison)
             if attribute in self._terms:
                 raise ExpressionError("KeyConditionExpressions must only contain one condition per key")
@@ -63,17 +63,6 @@ class KeyCondition:
         if attribute.name not in self._terms:
             raise Invalid(f"Query condition missed key schema element: {attribute.name}")
         return self._terms[attribute.name]
-
-
-def _conjuncts(node: Node) -> Iterator[Call]:
-    assert isinstance(node, Call)
-    if node.name == "AND":
-        for operand in node.operands:
-            yield from _conjuncts(operand)
-    elif node.name in _OPERATORS:
-        yield node
-    else:
-        raise Invalid(f"Invalid operator used in KeyConditionExpression: {node.name}")
 
 
 def _as_term(comparison: Call) -> tuple[str, _Term]:

@@ -52,3 +52,13 @@ def walk(*roots: Node) -> Iterator[Node]:
         yield node
         if isinstance(node, Call):
             pending.extend(reversed(node.operands))
+
+
+def conjuncts(condition: Node) -> Iterator[Call]:
+    """The terms that AND joins, from the left."""
+    assert isinstance(condition, Call)
+    if condition.name == "AND":
+        for operand in condition.operands:
+            yield from conjuncts(operand)
+    else:
+        yield condition

@@ -1,10 +1,8 @@
 """Finding the keys in a WHERE clause."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
-from streamdb.expressions.tree import MIRRORED, Call, Node, Path, Placeholder, walk
+from streamdb.expressions.tree import MIRRORED, Call, Node, Path, Placeholder, conjuncts, walk
 from streamdb.model.errors import Invalid
 from streamdb.model.schema import IndexSchema, KeyAttribute, KeySchema
 from streamdb.model.values import ORDER, Item, type_of
@@ -136,7 +134,7 @@ class Target:
     """The one item that a write is to. Only equalities that the whole WHERE clause depends on name it."""
 
     def __init__(self, where: Call | None, schema: KeySchema) -> None:
-        terms = [] if where is None else list(_conjuncts(where))
+        terms = [] if where is None else list(conjuncts(where))
         self._equalities = [
             (attribute, [b for term in terms if term.name == "=" for b in _bounds(term, [attribute.name])])
             for attribute in schema.attributes
@@ -156,12 +154,3 @@ class Target:
                 )
             key[attribute.name] = {attribute.type: content}
         return key
-
-
-def _conjuncts(term: Node) -> Iterator[Call]:
-    assert isinstance(term, Call)
-    if term.name == "AND":
-        for operand in term.operands:
-            yield from _conjuncts(operand)
-    else:
-        yield term
