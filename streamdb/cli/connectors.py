@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from streamdb.cli.consumers import START_HELP
+from streamdb.cli.consumers import START_HELP, FilterOption, LocalOnlyOption
 from streamdb.cli.remote import EndpointOption, JsonOption, Remote, print_json, print_rows, printable
 from streamdb.model.errors import Fault
 from streamdb_consumers.client.api import path_of
@@ -43,10 +43,8 @@ def create(
     snapshot: Annotated[bool, typer.Option("--snapshot", help="Send the existing items first.")] = False,
     start: Annotated[str | None, typer.Option(metavar="WHEN", help=START_HELP)] = None,
     format: Annotated[str, typer.Option(metavar="NAME", help="debezium, dynamodb or flat.")] = "debezium",
-    filter: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="A Lambda filter pattern.")
-    ] = None,
-    local_only: Annotated[bool, typer.Option("--local-only", help="Skip writes from other regions.")] = False,
+    filter: FilterOption = None,
+    local_only: LocalOnlyOption = False,
     option: Given = None,
     secret: FromEnvironment = None,
     wait: Annotated[bool, typer.Option(help="Until a snapshot is complete. It goes on either way.")] = True,

@@ -14,6 +14,8 @@ from streamdb_consumers.client.api import table_path
 app = typer.Typer(no_args_is_help=True, help="Watch and steer whatever reads the log of a table.")
 
 NameArgument = Annotated[str, typer.Argument(metavar="CONSUMER")]
+FilterOption = Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="A Lambda filter pattern.")]
+LocalOnlyOption = Annotated[bool, typer.Option("--local-only", help="Skip writes from other regions.")]
 START_HELP = 'latest, oldest, snapshot, a time such as 2025-01-31T12:00:00Z, or "10m ago".'
 
 

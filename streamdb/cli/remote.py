@@ -19,7 +19,7 @@ from streamdb_consumers.client.api import Api
 OTHER_REGIONS = "regions"
 """Where in a data folder `streamdb dev` keeps those of its other regions. They share its admin key."""
 _PATIENCE_SECONDS = 600
-_decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 EndpointOption = Annotated[
     str | None,
@@ -64,7 +64,7 @@ class Remote:
     ) -> Any:
         with closing(Api(self.endpoint, self.key, patience_seconds)) as api:
             reply = api.call(method, path, body, parameters=query)
-        return (_decode_exactly if has_items else msgspec.json.decode)(reply) if reply else None
+        return (decode_exactly if has_items else msgspec.json.decode)(reply) if reply else None
 
     def run(self, operation: str, request: dict[str, Any]) -> Any:
         """One of DynamoDB's operations."""

@@ -9,24 +9,21 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from streamdb.cli.consumers import START_HELP
-from streamdb.cli.remote import EndpointOption, Remote, TableArgument, printable
+from streamdb.cli.consumers import START_HELP, FilterOption, LocalOnlyOption
+from streamdb.cli.remote import EndpointOption, Remote, TableArgument, decode_exactly, printable
 from streamdb.model import plain
 from streamdb_consumers.client.inbox import Inbox
 from streamdb_consumers.client.subscription import Subscription
 
 _COLOURS = {"INSERT": "green", "MODIFY": "yellow", "REMOVE": "red", "+": "green", "~": "yellow", "-": "red"}
 _MAX_VALUE_CHARACTERS = 200
-_decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
 
 def tail(
     table: TableArgument,
     start: Annotated[str, typer.Option(metavar="WHEN", help=START_HELP)] = "latest",
-    filter: Annotated[
-        list[str] | None, typer.Option(metavar="PATTERN", help="A Lambda filter pattern.")
-    ] = None,
-    local_only: Annotated[bool, typer.Option("--local-only", help="Skip writes from other regions.")] = False,
+    filter: FilterOption = None,
+    local_only: LocalOnlyOption = False,
     count: Annotated[int | None, typer.Option("--count", "-n", min=1, help="Stop after this many.")] = None,
     json: Annotated[
         bool | None, typer.Option("--json/--no-json", help="By default, JSON Lines if piped.")
@@ -45,7 +42,7 @@ def tail(
         if sys.stderr.isatty():
             typer.secho(f"Following {table}. Ctrl-C stops.", dim=True, err=True)
         for data in islice(feed, count):
-            typer.echo(data if as_json else "\n".join(_lines(_decode(data))))
+            typer.echo(data if as_json else "\n".join(_lines(decode_exactly(data))))
 
 
 def _lines(change: dict[str, Any]) -> Iterator[str]:
