@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from streamdb.api import Service
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.gateway.rest.routing import Model, new_router
 from streamdb.model.connectors import ConnectorSpec, Format
 from streamdb.model.errors import Invalid

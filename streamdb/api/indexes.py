@@ -13,7 +13,7 @@ from streamdb.api.key_schemas import AttributeDefinition, KeyName, KeySchemaElem
 from streamdb.api.requests import Shape, TableName
 from streamdb.api.service import Service
 from streamdb.api.table_settings import ThroughputChange, describe_throughput, with_history
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.engine.indexes import GlobalIndex, Index
 from streamdb.engine.table import Table
 from streamdb.model import limits

@@ -13,7 +13,7 @@ from streamdb.api.requests import ListingLimit, Shape, TableName, TableReference
 from streamdb.api.service import ACCOUNT_ID, Service
 from streamdb.api.table_settings import SettingsChange, describe_settings
 from streamdb.api.tags import Tag, with_added
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.engine.table import Table
 from streamdb.model import limits
 from streamdb.model.changes import ViewType

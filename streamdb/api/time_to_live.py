@@ -7,7 +7,7 @@ from streamdb.api.key_schemas import KeyName
 from streamdb.api.requests import Shape, TableReference
 from streamdb.api.service import Service
 from streamdb.api.tables import NamedTable, named_table
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.model.errors import Invalid
 from streamdb.model.tables import TimeToLive
 

@@ -5,7 +5,6 @@ requests for that table wait. That gives every change a definite position in the
 """
 
 import asyncio
-import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,6 +16,7 @@ from streamdb.engine import sharing, streams
 from streamdb.engine.clock import Clock
 from streamdb.engine.consumers import Consumer
 from streamdb.engine.group import Commit, Group, Register
+from streamdb.engine.ids import new_id
 from streamdb.engine.receipts import Receipts
 from streamdb.engine.table import IndexPolicy, Table
 from streamdb.model.changes import ViewType
@@ -286,10 +286,6 @@ class Catalog:
             self._usable.pop(spec.name, None)
         for stream in spec.streams:
             del self._by_stream[spec.name, stream.label]
-
-
-def new_id() -> bytes:
-    return uuid.uuid4().bytes
 
 
 def _staged_positions(table: Table) -> dict[int, int]:

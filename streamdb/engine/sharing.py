@@ -1,10 +1,9 @@
 """The settings that a global table's regions share: from a table's spec to facts, and back."""
 
-import uuid
-
 from msgspec import Struct
 from msgspec.structs import replace
 
+from streamdb.engine.ids import new_id
 from streamdb.model.changes import ViewType
 from streamdb.model.replication import Replication
 from streamdb.model.schema import KeySchema
@@ -42,12 +41,12 @@ def with_facts_adopted(spec: TableSpec, replication: Replication) -> TableSpec:
     """An index or a TTL setting keeps its id, and so its entries, unless it has been defined anew."""
     current = {replace(index, id=b"", settings=TableSettings()): index.id for index in spec.indexes}
     indexes = tuple(
-        replace(index, id=current.get(replace(index, settings=TableSettings())) or uuid.uuid4().bytes)
+        replace(index, id=current.get(replace(index, settings=TableSettings())) or new_id())
         for index in replication.values(_INDEX, IndexSpec).values()
     )
     attribute, time_to_live = replication.value("ttl", str), spec.time_to_live
     if attribute != (time_to_live and time_to_live.attribute):
-        time_to_live = None if attribute is None else TimeToLive(uuid.uuid4().bytes, attribute)
+        time_to_live = None if attribute is None else TimeToLive(new_id(), attribute)
     settings = replication.value("settings", TableSettings) or spec.settings
     settings = replace(settings, deletion_protection=spec.settings.deletion_protection)
     return replace(
@@ -56,11 +55,11 @@ def with_facts_adopted(spec: TableSpec, replication: Replication) -> TableSpec:
 
 
 def new_replica(name: str, replication: Replication, now_micros: int) -> tuple[TableSpec, ViewType]:
-    definition, table_id = replication.value("definition", _Definition), uuid.uuid4().bytes
+    definition, table_id = replication.value("definition", _Definition), new_id()
     assert definition is not None
     if (lost := replication.replicas.get(replication.home)) is not None:  # This region has lost its data.
         replication = replication.with_departure(lost.table_id, now_micros)
-    local_indexes = tuple(replace(index, id=uuid.uuid4().bytes) for index in definition.local_indexes)
+    local_indexes = tuple(replace(index, id=new_id()) for index in definition.local_indexes)
     spec = TableSpec(
         table_id,
         name,

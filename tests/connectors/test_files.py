@@ -11,7 +11,7 @@ from obstore.exceptions import AlreadyExistsError
 
 from harness import s3
 from harness.proxy import Proxy
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.model.connectors import ConnectorSpec
 from streamdb.model.errors import Refusal, Throttled
 from streamdb_connectors.ends import FarEnd

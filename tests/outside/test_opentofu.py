@@ -1,17 +1,17 @@
 """OpenTofu with the AWS provider, unchanged. `.ci/install-opentofu` installs both."""
 
 import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
+from harness import CACHE
 from tests.support.functions import Recorder, wait_for, zipped
 from tests.support.server import clean_environment
 from tests.support.tables import key
 from tests.support.tools import require
 
-TOOLS = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "streamdb/tools/opentofu")
+TOOLS = CACHE / "tools" / "opentofu"
 TOFU = str(TOOLS / "bin/tofu")
 
 

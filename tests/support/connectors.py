@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.model.connectors import ConnectorSpec
 
 exact_json = partial(json.loads, parse_float=Decimal)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from streamdb.api import Service
 from streamdb.api.service import ACCOUNT_ID
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.model import limits
 from streamdb.model.errors import InvalidParameter, NotFound, TooManyRequests, Unavailable
 from streamdb.storage import keys

@@ -10,7 +10,7 @@ from streamdb.api.replies import present
 from streamdb.api.requests import RequestDecoder, Shape
 from streamdb.api.service import ACCOUNT_ID
 from streamdb.api.streams import find_stream
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.gateway.rest.routing import json_response
 from streamdb.model.errors import Invalid, InvalidParameter, NotFound
 from streamdb.model.tables import MICROS_PER_SECOND

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from streamdb.api.replicas import check_none_is_seeding
 from streamdb.engine import sharing
-from streamdb.engine.catalog import Catalog, new_id
+from streamdb.engine.catalog import Catalog
+from streamdb.engine.ids import new_id
 from streamdb.engine.table import Table
 from streamdb.model import limits
 from streamdb.model.errors import Fault, InUse, Invalid, Refusal, TableNotFound
@@ -62,18 +63,20 @@ class Replicas:
 
     def _check_may_join(self, table: Table, region: str) -> None:
         replication = self._replication_of(table)
-        if region == self.peers.home:
-            raise Invalid(f"Cannot add, delete, or update the local region through ReplicaUpdates: {region}")
+        self._check_is_other(region)
         if region in replication.members:
             raise Invalid(f"The table {table.spec.name} already has a replica in {region}")
         if len(replication.origins) >= limits.REGIONS and region not in replication.origins:
             raise Invalid(f"A table can be in at most {limits.REGIONS} regions in its lifetime")
         check_none_is_seeding(table)
 
+    def _check_is_other(self, region: str) -> None:
+        if region == self.peers.home:
+            raise Invalid(f"Cannot add, delete, or update the local region through ReplicaUpdates: {region}")
+
     def _replication_of(self, table: Table) -> Replication:
-        home = self.peers.home
-        alone = Replication(table.spec.id, home).with_member(home, Membership(table.spec.id), 0)
-        return table.spec.replication or alone
+        spec, home = table.spec, self.peers.home
+        return spec.replication or Replication(spec.id, home).with_member(home, Membership(spec.id), 0)
 
     async def _peers_of(self, region: str) -> list[str] | None:
         try:
@@ -130,8 +133,7 @@ class Replicas:
 
     def with_peer(self, table: Table, region: str) -> Replication:
         replication = self._replication_of(table)
-        if region == self.peers.home:
-            raise Invalid(f"Cannot add, delete, or update the local region through ReplicaUpdates: {region}")
+        self._check_is_other(region)
         if region not in replication.peers:
             raise Invalid(f"The table {table.spec.name} has no replica in {region}")
         return replication

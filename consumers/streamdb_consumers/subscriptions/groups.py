@@ -13,8 +13,9 @@ from itertools import cycle
 
 from msgspec.structs import replace
 
-from streamdb.engine.catalog import Catalog, new_id
+from streamdb.engine.catalog import Catalog
 from streamdb.engine.consumers import Consumer, Cursors
+from streamdb.engine.ids import new_id
 from streamdb.engine.table import Table
 from streamdb.model import limits
 from streamdb.model.errors import Invalid, LeaseLost, LimitExceeded, NotFound, Trimmed

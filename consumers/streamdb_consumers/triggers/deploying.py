@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from streamdb.api.requests import Shape, TableName
 from streamdb.api.service import ACCOUNT_ID
-from streamdb.engine.catalog import new_id
+from streamdb.engine.ids import new_id
 from streamdb.engine.table import Table
 from streamdb.model.errors import InvalidParameter
 from streamdb.model.triggers import Start, TriggerSpec
