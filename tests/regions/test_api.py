@@ -1,5 +1,6 @@
 """Global tables through AWS's API, and what subscribers and triggers see of them."""
 
+import gzip
 from itertools import islice
 
 import pytest
@@ -153,3 +154,13 @@ def test_one_order_sends_one_email(pair, shared, tmp_path):
         wait_for(server, shared)
     assert sorted("".join(emails.batches)) == ["a", "b"]
     assert sorted("".join(everything.batches)) == ["a", "a", "b", "b"]
+
+
+def test_a_connector_can_skip_other_regions(pair, shared, tmp_path):
+    us, eu = pair
+    creating = "connector", "create", shared, "--table", shared, "--to", tmp_path.as_uri(), "--format", "flat"
+    assert us.run(*creating, "--local-only").returncode == 0
+    for server, pk in ((eu, "theirs"), (us, "ours")):
+        put(server, shared, pk)
+        wait_for(server, shared)
+    assert [gzip.decompress(file.read_bytes()) for file in tmp_path.glob("*/*.gz")] == [b'{"pk":"ours"}\n']
